@@ -5,6 +5,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from tests.support.browser import chromium
+from tests.support.manual import Manual
 from tests.support.mosquitto import Mosquitto
 from tests.support.postgres import Postgres
 
@@ -57,3 +58,10 @@ def agent_cli():
     from edge_agent.commands import main
 
     return _runner(main)
+
+
+@pytest.fixture
+def manual(tmp_path, monkeypatch, wattsift_cli, agent_cli):
+    """Runs the docs' commands in an empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return Manual(tmp_path, {"wattsift": wattsift_cli, "wattsift-agent": agent_cli})
