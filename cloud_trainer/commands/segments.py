@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cloud_trainer.cluster import Cluster
 from cloud_trainer.commands.reading import read_options, scheduler_option
 from cloud_trainer.commands.root import main, out_csv_option, out_folder_option, seed_option, train
 from cloud_trainer.commands.state import state_options
@@ -17,7 +16,6 @@ from cloud_trainer.segmentation.options import DEFAULT_OPTIONS, SegmentOptions
 
 if TYPE_CHECKING:
     from cloud_trainer.fleet.state import FleetState
-    from cloud_trainer.segmentation.scoring import SegmentModel
     from cloud_trainer.segmentation.training import Training
 
 Command = Callable[..., Any]
@@ -94,34 +92,13 @@ _model_options = _together(
 @_model_options
 @click.option("--labels", metavar="COLUMN", help="Known classes to compare the segments with, and not train on.")
 @_input_options
-def train_segments(
-    readings: tuple[str, ...],
-    out: Path,
-    options: ReadOptions,
-    cluster: Cluster,
-    table: bool,
-    attributes: str | None,
-    southern: bool | None,
-    labels: str | None,
-    previous: Path | None,
-    **choices: Any,
-) -> None:
+def train_segments(readings: tuple[str, ...], out: Path, options: ReadOptions, **choices: Any) -> None:
     """Find segments of households in their READINGS."""
     from cloud_trainer.segmentation import training
 
     with terminal_progress() as progress:
-        trained = training.train_segments(
-            readings[0] if len(readings) == 1 else readings,
-            SegmentOptions(**choices),
-            options,
-            table=table,
-            attributes=attributes,
-            labels=labels,
-            southern=southern,
-            previous=_load(previous),
-            progress=progress,
-            cluster=cluster,
-        )
+        source = readings[0] if len(readings) == 1 else readings
+        trained = training.train_segments(source, reading=options, progress=progress, **choices)
     _write(trained, out)
 
 
@@ -140,6 +117,7 @@ def retrain(
 ) -> None:
     """Train segments on what the gateways have synced. It follows the newest release unless given --previous."""
     from cloud_trainer.fleet.summaries import refresh_due
+    from cloud_trainer.segmentation.scoring import segment_model
     from cloud_trainer.segmentation.synced import train_on_synced
 
     with terminal_progress() as progress:
@@ -149,7 +127,7 @@ def retrain(
             state,
             SegmentOptions(**choices),
             attribute_names=attribute_names,
-            previous=_load(previous),
+            previous=None if previous is None else segment_model(previous),
             progress=progress,
         )
     _write(trained, out)
@@ -172,24 +150,17 @@ def score(readings: tuple[str, ...], model: Path, out: Path, options: ReadOption
         write_csv(scored, draft)
     unscored, provisional = scored["segment"].null_count(), scored["provisional"].sum()
     click.echo(f"Scored {scored.height - unscored:,} of {scored.height:,} ({provisional:,} provisionally).", err=True)
-
-
-def _load(folder: Path | None) -> "SegmentModel | None":
-    from wattsift_proto.model_file import load_model
-    from wattsift_proto.segment_model import SegmentSpec
-
-    return None if folder is None else load_model(SegmentSpec, folder)
+    if "note" in scored.columns:
+        for note, count in scored["note"].drop_nulls().value_counts(sort=True).iter_rows():
+            click.echo(f"{count:,} not scored, for {note}.", err=True)
 
 
 def _write(trained: "Training", out: Path) -> None:
-    from cloud_trainer.reports.output import output_folder
-    from cloud_trainer.segmentation.report import write_results
-
-    with output_folder(out) as draft:
-        write_results(trained, draft)
+    trained.save(out)
     spec = trained.model.spec
     for segment in spec.segments:
         click.echo(f"{segment.id:>3}  {segment.households:>7,}  {segment.name}")
     for note in spec.notes:
         click.echo(note)
-    click.echo(f"{spec.households:,} households, {len(trained.left_out):,} left out. See {out / 'report.html'}")
+    counts = f"{spec.households:,} {trained.population.noun}, {len(trained.left_out):,} left out"
+    click.echo(f"{counts}. See {out / 'report.html'}")

@@ -1,11 +1,9 @@
 """From a file, or rows in memory, to the hierarchy of its sites."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from cloud_trainer.hierarchy.consumption import USE, read_portfolio
 from cloud_trainer.hierarchy.criteria import Criterion, Request, make_criteria, parse_requests
@@ -19,18 +17,26 @@ from cloud_trainer.hierarchy.similar import most_similar
 from cloud_trainer.hierarchy.tree import Cluster, neighbour_count, subdivide, top_level
 from cloud_trainer.progress import Progress, silent
 from cloud_trainer.readers.findings import listed
-from cloud_trainer.readers.options import DEFAULTS, ReadOptions, Source
-from cloud_trainer.segmentation.attributes import Column, attribute_columns, read_attributes, read_sites
+from cloud_trainer.readers.options import DEFAULTS, ReadOptions
+from cloud_trainer.segmentation.attributes import (
+    Column,
+    InMemory,
+    Sites,
+    attribute_columns,
+    read_attributes,
+    read_sites,
+    table_name,
+)
 from wattsift_proto.errors import UserError
 
 
 def hierarchy(
-    source: Source | np.ndarray | pl.DataFrame,
+    source: Sites,
     options: HierarchyOptions = DEFAULT_OPTIONS,
     reading: ReadOptions = DEFAULTS,
     *,
     table: bool = False,
-    attributes: Source | None = None,
+    attributes: Sites | None = None,
     timezone: str | None = None,
     progress: Progress = silent,
     **choices: Any,
@@ -42,7 +48,10 @@ def hierarchy(
     options, reading = replace(options, **choices), replace(reading, timezone=timezone or reading.timezone)
     requests, clauses = parse_requests(options)
     wanted = [name for request in requests.values() for name in request.sources]
-    portfolio = _read(source, reading, table, wanted, progress)
+    if table or isinstance(source, InMemory):
+        portfolio = from_table(*read_sites(source, reading))
+    else:
+        portfolio = read_portfolio(source, reading, wanted, progress)
     own_columns = list(portfolio.columns)
     if attributes is not None:
         _add_attributes(portfolio, attributes, reading)
@@ -56,29 +65,10 @@ def hierarchy(
     return _analyse(portfolio, criteria, clauses, options, labels, progress)
 
 
-def _read(
-    source: Source | np.ndarray | pl.DataFrame,
-    reading: ReadOptions,
-    table: bool,
-    wanted: Sequence[str],
-    progress: Progress,
-) -> Portfolio:
-    if isinstance(source, np.ndarray):
-        if source.ndim != 2 or source.dtype.kind not in "iuf":
-            raise UserError("an array of sites must hold numbers, with a row for each site")
-        source = pl.DataFrame(source, orient="row")
-    if isinstance(source, pl.DataFrame):
-        ids = source["id"].cast(pl.String).to_list() if "id" in source.columns else [*map(str, range(len(source)))]
-        if None in ids or len(set(ids)) < len(ids):
-            raise UserError("the column id has blanks or repeats; give each site its own")
-        return from_table(ids, source.drop("id", strict=False))
-    return from_table(*read_sites(source, reading)) if table else read_portfolio(source, reading, wanted, progress)
-
-
-def _add_attributes(portfolio: Portfolio, source: Source, reading: ReadOptions) -> None:
-    columns = attribute_columns(read_attributes(source, reading.for_other_files(), portfolio.ids))
+def _add_attributes(portfolio: Portfolio, source: Sites, reading: ReadOptions) -> None:
+    columns = attribute_columns(read_attributes(source, reading, portfolio.ids))
     if taken := [name for name in columns if name in portfolio.columns or name in portfolio.series]:
-        raise UserError(f"{source}: the name of the column {taken[0]!r} is already in use; rename it")
+        raise UserError(f"{table_name(source)}: the name of the column {taken[0]!r} is already in use; rename it")
     portfolio.columns |= columns
 
 

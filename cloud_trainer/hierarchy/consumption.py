@@ -16,10 +16,10 @@ from cloud_trainer.readers.profiles import site_time
 from cloud_trainer.readers.readings import meter_rows, open_readings
 from cloud_trainer.readers.tables import find_column
 from cloud_trainer.segmentation.attributes import Column
-from cloud_trainer.segmentation.fitness import faults
 from edge_agent.analysis import profile
 from edge_agent.analysis.local_time import DAY_S, LocalTime
 from edge_agent.analysis.profile import HALF_HOUR_S, HOUR_S
+from edge_agent.analysis.segments.fitness import faults
 from wattsift_proto.errors import UserError
 
 SHAPES = {"day_shape": [0, 1], "weekday_shape": [0], "weekend_shape": [1]}  # the day types of each

@@ -16,7 +16,7 @@ from cloud_trainer.segmentation.options import SegmentOptions
 from cloud_trainer.segmentation.population import Population
 from edge_agent.analysis.local_time import DAY_S
 from edge_agent.analysis.profile_features import curve_rows
-from edge_agent.analysis.segments.density import Floats, Indices
+from edge_agent.analysis.segments.density import Density, Floats, Indices
 from edge_agent.analysis.segments.evaluator import Evaluator
 
 _RESAMPLED_ROWS = 4_000
@@ -42,8 +42,13 @@ class Assessment:
 
 
 def assess(
-    mixture: SegmentMixture, population: Population, probabilities: Floats, options: SegmentOptions
+    mixture: SegmentMixture,
+    population: Population,
+    probabilities: Floats,
+    refit: Callable[[Floats, int], Density],
+    options: SegmentOptions,
 ) -> Assessment:
+    """`refit` takes rows and a seed, and finds segments afresh in the way that gave the `probabilities`."""
     random = np.random.default_rng(options.seed)
     order = random.permutation(len(probabilities))[:_RESAMPLED_ROWS]
     rows, few = population.rows[order], order[: indices.PAIRWISE_ROWS]
@@ -51,10 +56,10 @@ def assess(
     near = points[: len(few)]
     own = indices.internal_indices(near, series, probabilities[few])
     own["goodness_of_fit"] = indices.goodness_of_fit(rows[: len(few)], mixture.sample(10 * indices.PAIRWISE_ROWS)[0])
-    count, stability, k_means = mixture.n_segments_, None, {}
+    count, stability, k_means = probabilities.shape[1], None, {}
 
     def refitted(half: Indices) -> Indices:
-        density = mixture.resampled(rows[half], int(random.integers(2**31)))
+        density = refit(rows[half], int(random.integers(2**31)))
         return np.asarray(Evaluator(density, rows.shape[1])(rows)[0].argmax(axis=1))
 
     def by_k_means(half: Indices) -> Indices:
@@ -118,7 +123,7 @@ def _series(population: Population, rows: Indices) -> Floats:
     if population.profiles is not None and population.step_s < DAY_S:
         series = curve_rows(population.profiles[rows], population.step_s)
     else:
-        series = np.delete(population.rows[rows], population.categorical, axis=1)
+        series = population.rows[rows][:, population.numeric]
     known = np.isfinite(series)
     return np.where(known, series, np.nansum(series, axis=0) / np.maximum(known.sum(axis=0), 1))
 

@@ -1,22 +1,32 @@
 """What a user can choose when training segments."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-from cloud_trainer.segmentation.mixture.families import AUTO
+from cloud_trainer.segmentation.mixture.families import AUTO, FAMILIES
+from wattsift_proto.errors import UserError
+
+Features = Literal["periods", "curve", "pca"]
+Background = Literal["histogram", "gaussian"]
 
 
 @dataclass(frozen=True)
 class SegmentOptions:
-    features: Literal["periods", "curve", "pca"] = "periods"
+    features: Features = "periods"
     """For a table, `periods` takes the columns as they are, and `curve` takes them as one load curve."""
     family: str = AUTO
     segments: int | None = None
     max_segments: int = 12
-    background: Literal["histogram", "gaussian"] = "histogram"
+    background: Background = "histogram"
     resamples: int = 8
     """Refits that measure stability; 0 skips them."""
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        allowed = {"features": get_args(Features), "family": (AUTO, *FAMILIES), "background": get_args(Background)}
+        for name, choices in allowed.items():
+            if getattr(self, name) not in choices:
+                raise UserError(f"--{name} is {getattr(self, name)!r}; choose from {', '.join(choices)}")
 
 
 DEFAULT_OPTIONS = SegmentOptions()

@@ -17,7 +17,7 @@ def fit_projection(rows: Floats, *, standardise: bool) -> Projection:
     cells = np.flatnonzero(np.isfinite(rows).mean(axis=0) >= _LEAST_KNOWN_SHARE)
     cells = cells[np.nanmax(rows[:, cells], axis=0) > np.nanmin(rows[:, cells], axis=0)]
     if len(cells) < 2:
-        raise UserError("principal components need at least two values that vary and are known for most households")
+        raise UserError("principal components need at least two values that vary and are mostly known")
     values = rows[:, cells]
     means = np.nanmean(values, axis=0)
     scales = np.nanstd(values, axis=0) if standardise else np.ones(len(cells))

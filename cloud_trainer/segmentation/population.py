@@ -8,7 +8,6 @@ import polars as pl
 
 from cloud_trainer.readers.tables import find_column
 from cloud_trainer.segmentation.attributes import Column, attribute_columns, is_name, table_columns
-from cloud_trainer.segmentation.fitness import exporters, faults
 from cloud_trainer.segmentation.mixture.columns import MAX_LEVELS, useless_columns
 from cloud_trainer.segmentation.mixture.estimator import LEAST_ROWS
 from cloud_trainer.segmentation.mixture.problem import Mask
@@ -16,7 +15,8 @@ from cloud_trainer.segmentation.options import SegmentOptions
 from cloud_trainer.segmentation.pca import fit_projection
 from edge_agent.analysis import profile
 from edge_agent.analysis.local_time import DAY_S
-from edge_agent.analysis.segments.density import Floats
+from edge_agent.analysis.segments.density import Floats, Indices
+from edge_agent.analysis.segments.fitness import exporters, faults
 from edge_agent.analysis.segments.projection import Projection, log_power_cells
 from edge_agent.analysis.segments.representation import Attributes, derive, derived_names
 from wattsift_proto.errors import UserError
@@ -44,12 +44,21 @@ class Population:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def noun(self) -> str:
+        """What its members are called."""
+        return "sites" if self.representation == "table" else "households"
+
+    @property
     def rows(self) -> Floats:
         return np.column_stack([column.values for column in self.columns.values()])
 
     @property
     def categorical(self) -> list[int]:
         return [index for index, column in enumerate(self.columns.values()) if column.levels is not None]
+
+    @property
+    def numeric(self) -> Indices:
+        return np.delete(np.arange(len(self.columns)), self.categorical)
 
 
 def from_profiles(
@@ -69,7 +78,7 @@ def from_profiles(
     ]
     kept = [row for row, reason in enumerate(reasons) if reason is None]
     left_out = {name: reason for name, reason in zip(ids, reasons, strict=True) if reason}
-    _check_enough(len(kept), left_out, options)
+    _check_enough(len(kept), left_out, options, "households")
     if left_out:
         ids, profiles = [ids[row] for row in kept], profiles[kept]
     population = Population(list(ids), {}, options.features, left_out, step_s, profiles)
@@ -91,7 +100,7 @@ def from_table(ids: list[str], table: pl.DataFrame, options: SegmentOptions, lab
     for name in columns.keys() - {labels}:
         known |= np.isfinite(columns[name].values)
     left_out = {ids[row]: "no feature is known" for row in np.flatnonzero(~known)}
-    _check_enough(int(known.sum()), left_out, options)
+    _check_enough(int(known.sum()), left_out, options, "sites")
     kept = np.flatnonzero(known)
     columns = {name: column.take(kept) for name, column in columns.items()}
     population = Population([ids[row] for row in kept], columns, "table", left_out, table=table.filter(known))
@@ -151,7 +160,7 @@ def _finished(population: Population, labels: str | None) -> Population:
         population.unused["seasonal_score"] = "needs a week of winter and a week of summer"
     population.columns = {name: column for name, column in columns.items() if name not in population.unused}
     if not population.columns:
-        raise UserError("no feature differs between the households, so there is nothing to segment them by")
+        raise UserError(f"no feature differs between the {population.noun}, so there is nothing to segment them by")
     return population
 
 
@@ -163,10 +172,10 @@ def _check_names(names: list[str]) -> None:
             raise UserError(f"the column {name[:40]!r} needs a name of one short line")
 
 
-def _check_enough(kept: int, left_out: dict[str, str], options: SegmentOptions) -> None:
+def _check_enough(kept: int, left_out: dict[str, str], options: SegmentOptions, noun: str) -> None:
     needed = max(LEAST_ROWS, 2 * (options.segments or 1))
     if kept < needed:
         why = "".join(
             f"; {len(left_out)} were left out, {name!r} for: {reason}" for name, reason in [*left_out.items()][:1]
         )
-        raise UserError(f"training needs at least {needed} households and {kept} can be used{why}")
+        raise UserError(f"training needs at least {needed} {noun} and {kept} can be used{why}")

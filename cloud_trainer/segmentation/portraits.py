@@ -38,7 +38,7 @@ def portray(
         if index in inherited:
             identity, name = inherited[index].id, inherited[index].name
         else:
-            identity, name = next_id, name_for(traits, taken) if count > 1 else "All households"
+            identity, name = next_id, name_for(traits, taken) if count > 1 else f"All {population.noun}"
             next_id += 1
         taken.add(name)
         segments.append(

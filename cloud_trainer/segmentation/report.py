@@ -30,6 +30,7 @@ def summary(training: Training) -> dict[str, Any]:
     odd = {} if population.profiles is None else profile.odd_readings(population.profiles)
     return {
         "segments": len(spec.segments),
+        "distinct": spec.distinct and len(spec.segments) > 1,
         "households": spec.households,
         "representation": spec.representation,
         "family": spec.family,

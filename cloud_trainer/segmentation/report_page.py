@@ -25,28 +25,30 @@ _INDEX_TITLES = {
 
 
 def build_report(training: Training) -> Report:
-    spec = training.model.spec
-    report = Report("Household segments", f"Features: {spec.representation}. Family: {spec.family}.")
-    figures = {"Segments": len(spec.segments), "Households": spec.households, "Left out": len(training.left_out)}
+    spec, members = training.model.spec, training.population.noun.capitalize()
+    report = Report(
+        f"Segments of {training.population.noun}", f"Features: {spec.representation}. Family: {spec.family}."
+    )
+    figures = {"Segments": len(spec.segments), members: spec.households, "Left out": len(training.left_out)}
     report.figures(figures | {"Stability": spec.stability} | ({"Peak": spec.peak} if spec.peak else {}))
     for note in spec.notes:
         report.notice(note)
-    _show_segments(report, spec)
+    _show_segments(report, spec, members)
     if spec.representation == "table" and training.mixture.curves:
         report.plot(_median_curves(spec))
     _show_features(report, training)
     _show_selection(report, training)
     _show_quality(report, training)
     if training.left_out:
-        report.heading("Households left out")
+        report.heading(f"{members} left out")
         report.paragraph("left_out.csv lists them all.")
-        report.table(["Household", "Reason"], list(training.left_out.items())[:_LISTED])
+        report.table(["Id", "Reason"], list(training.left_out.items())[:_LISTED])
     return report
 
 
-def _show_segments(report: Report, spec: SegmentSpec) -> None:
+def _show_segments(report: Report, spec: SegmentSpec, members: str) -> None:
     report.heading("The segments")
-    header = ["Id", "Name", "What sets it apart", "Households", "Share"]
+    header = ["Id", "Name", "What sets it apart", members, "Share"]
     rows: list[list[object]] = [
         [each.id, each.name, each.description, each.households, _percent(each.household_share)]
         for each in spec.segments
@@ -118,7 +120,7 @@ def _show_features(report: Report, training: Training) -> None:
         report.plot(_scatter(training, *numbers[:2]), height=460)
     compared = {name: column for name, column in population.columns.items() if column.levels}
     for name, column in (compared | ({"the labels": population.labels} if population.labels else {})).items():
-        report.paragraph(f"Households of each segment by {name}:")
+        report.paragraph(f"{population.noun.capitalize()} of each segment by {name}:")
         _show_counts(report, training, column)
 
 
@@ -147,7 +149,8 @@ def _show_selection(report: Report, training: Training) -> None:
     report.heading("How many segments")
     choices = training.assessment.choices
     report.table(_CRITERION_TITLES, [list(choices.values())])
-    report.paragraph("Message length decides; the other criteria are for comparison. For Dunn, higher is better.")
+    role = "decides" if training.model.spec.distinct else "counts the distinct segments, not the regions above"
+    report.paragraph(f"Message length {role}; the other criteria are for comparison. For Dunn, higher is better.")
     figure = make_subplots(1, len(choices), subplot_titles=_CRITERION_TITLES, horizontal_spacing=0.06)
     components = [row["components"] for row in selection]
     for place, criterion in enumerate(choices, start=1):
@@ -157,11 +160,11 @@ def _show_selection(report: Report, training: Training) -> None:
     report.plot(figure.update_layout(showlegend=False), height=300)
     if candidates:
         report.paragraph(
-            "Families are compared by the log density of households held out of the fit. Within a standard "
+            "Families are compared by the log density of rows held out of the fit. Within a standard "
             "error of the best, the one with the fewest components wins."
         )
         report.table(
-            ["Family", "Components", "Nats a household"], [(*each[:2], f"{each.held_out:.3f}") for each in candidates]
+            ["Family", "Components", "Nats a row"], [(*each[:2], f"{each.held_out:.3f}") for each in candidates]
         )
 
 

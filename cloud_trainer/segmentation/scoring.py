@@ -1,6 +1,7 @@
 """Scores files, profiles and tables against a segment model, as a table with a row for each household."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,22 @@ from numpy.typing import ArrayLike
 
 from cloud_trainer.cluster import LOCAL, Cluster
 from cloud_trainer.progress import Progress, silent
-from cloud_trainer.readers.options import DEFAULTS, ReadOptions, Source
+from cloud_trainer.readers.options import DEFAULTS, ReadOptions
 from cloud_trainer.readers.profiles import read_profiles
 from cloud_trainer.readers.tables import find_column
-from cloud_trainer.segmentation.attributes import read_attributes, read_sites, table_column
-from cloud_trainer.segmentation.fitness import exporters, faults
+from cloud_trainer.segmentation.attributes import (
+    InMemory,
+    Sites,
+    read_attributes,
+    read_sites,
+    table_column,
+    table_name,
+)
 from edge_agent.analysis import profile
 from edge_agent.analysis.local_time import DAY_S
 from edge_agent.analysis.profile_features import period_rows
 from edge_agent.analysis.segments.density import Floats
+from edge_agent.analysis.segments.fitness import exporters, faults
 from edge_agent.analysis.segments.projection import Projection
 from edge_agent.analysis.segments.representation import Attributes, derived_names
 from edge_agent.analysis.segments.scorer import SETTLED_DAYS, Scores, SegmentScorer
@@ -31,33 +39,43 @@ _SHARD_ROWS = 20_000
 
 
 def score_households(
-    source: Source,
+    source: Sites,
     model: SegmentModel | str | Path,
     reading: ReadOptions = DEFAULTS,
     *,
     table: bool = False,
-    attributes: Source | None = None,
+    attributes: Sites | None = None,
+    timezone: str | None = None,
     southern: bool | None = None,
     progress: Progress = silent,
     cluster: Cluster = LOCAL,
 ) -> pl.DataFrame:
-    """From a file of readings or, with `table`, of one row per site. `model` may be the folder that training wrote."""
-    model = model if isinstance(model, ModelFile) else load_model(SegmentSpec, Path(model))
-    if table:
+    """From a file of readings or, with `table`, of one row per site. An array or a data frame is such a table.
+
+    `model` may be the folder that training wrote.
+    """
+    model, reading = segment_model(model), replace(reading, timezone=timezone or reading.timezone)
+    if table or isinstance(source, InMemory):
         ids, sites = read_sites(source, reading)
         sites = with_attributes(sites, ids, attributes, reading)
-        return score_rows(model, ids, table_rows(model, sites, str(source)), cluster)
+        return score_rows(model, ids, table_rows(model, sites, table_name(source)), cluster)
     if model.spec.representation == "table":
         raise UserError("this model was trained with --table, so it scores only tables; add --table")
     found = read_profiles(source, reading, southern=southern, cluster=cluster, progress=progress)
-    given = None if attributes is None else read_attributes(attributes, reading, found.ids)
+    found.findings.warn(source)
+    wanted = [feature.name for feature in model.spec.features if feature.attribute]
+    given = None if attributes is None else read_attributes(attributes, reading, found.ids, wanted)
     scored = score_profiles(model, found.ids, found.states, given, found.net_metered, cluster)
     if scored["segment"].null_count() == scored.height > 0:
-        raise UserError(f"{source}: no household can be scored; {found.ids[0]!r} has {scored['note'][0]}")
+        raise UserError(f"{source}: no household can be scored; {found.ids[0]!r} shows {scored['note'][0]}")
     return scored
 
 
-def with_attributes(sites: pl.DataFrame, ids: list[str], source: Source | None, reading: ReadOptions) -> pl.DataFrame:
+def segment_model(model: SegmentModel | str | Path) -> SegmentModel:
+    return model if isinstance(model, ModelFile) else load_model(SegmentSpec, Path(model))
+
+
+def with_attributes(sites: pl.DataFrame, ids: list[str], source: Sites | None, reading: ReadOptions) -> pl.DataFrame:
     if source is None:
         return sites
     added = pl.DataFrame(read_attributes(source, reading, ids), infer_schema_length=None)
@@ -134,6 +152,7 @@ def score_profiles(
     table = score_rows(model, ids, SegmentScorer(model).features(profiles, attributes), cluster, days)
     daily_kwh = period_rows(profiles, model.spec.step_s)[:, -1]
     daily_kwh = np.where(np.isnan(daily_kwh), period_rows(profiles, DAY_S)[:, -1], daily_kwh)
+    daily_kwh[table["segment"].is_null().to_numpy()] = np.nan
     usual, percentile = np.full((2, len(ids)), np.nan)
     for segment in model.spec.segments:
         members, quantiles = (table["segment"] == segment.id).fill_null(False).to_numpy(), segment.daily_kwh_quantiles

@@ -1,28 +1,42 @@
 """Trains a segment model from a file, or from profiles in memory."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from cloud_trainer.cluster import LOCAL, Cluster
 from cloud_trainer.progress import Progress, silent
-from cloud_trainer.readers.options import DEFAULTS, ReadOptions, Source
+from cloud_trainer.readers.options import DEFAULTS, ReadOptions
 from cloud_trainer.readers.profiles import read_profiles
+from cloud_trainer.reports.output import output_folder
 from cloud_trainer.segmentation.assessment import Assessment, assess, importance
-from cloud_trainer.segmentation.attributes import read_attributes, read_sites
+from cloud_trainer.segmentation.attributes import InMemory, Sites, read_attributes, read_sites
 from cloud_trainer.segmentation.identity import persisting
 from cloud_trainer.segmentation.mixture.estimator import SegmentMixture
+from cloud_trainer.segmentation.mixture.families import AUTO
 from cloud_trainer.segmentation.options import DEFAULT_OPTIONS, SegmentOptions
 from cloud_trainer.segmentation.population import Population, from_profiles, from_table
 from cloud_trainer.segmentation.portraits import portray
-from cloud_trainer.segmentation.scoring import SegmentModel, score_profiles, score_rows, table_rows, with_attributes
+from cloud_trainer.segmentation.regions import fit_regions, region_count
+from cloud_trainer.segmentation.scoring import (
+    SegmentModel,
+    score_profiles,
+    score_rows,
+    segment_model,
+    table_rows,
+    with_attributes,
+)
 from edge_agent.analysis import profile
 from edge_agent.analysis.segments.density import Floats
+from edge_agent.analysis.segments.evaluator import Evaluator
 from edge_agent.analysis.segments.representation import Attributes
-from edge_agent.analysis.segments.scorer import Scores, SegmentScorer
+from edge_agent.analysis.segments.scorer import REGIONS, Scores, SegmentScorer
 from wattsift_proto.errors import UserError
 from wattsift_proto.model_file import build_model
 from wattsift_proto.segment_model import ATYPICAL_SHARE, Feature, Segment, SegmentSpec
@@ -43,26 +57,37 @@ class Training:
         """The reason, by id."""
         return self.population.left_out
 
+    def save(self, folder: str | Path) -> None:
+        """Everything that `wattsift train segments` writes."""
+        from cloud_trainer.segmentation.report import write_results
+
+        with output_folder(Path(folder)) as draft:
+            write_results(self, draft)
+
 
 def train_segments(
-    source: Source,
+    source: Sites,
     options: SegmentOptions = DEFAULT_OPTIONS,
     reading: ReadOptions = DEFAULTS,
     *,
     table: bool = False,
-    attributes: Source | None = None,
+    attributes: Sites | None = None,
+    timezone: str | None = None,
     labels: str | None = None,
     southern: bool | None = None,
-    previous: SegmentModel | None = None,
+    previous: SegmentModel | str | Path | None = None,
     progress: Progress = silent,
     cluster: Cluster = LOCAL,
+    **choices: Any,
 ) -> Training:
-    """From a file of readings or, with `table`, of one row per site.
+    """From a file of readings or, with `table`, of one row per site. An array or a data frame is such a table.
 
     `labels` names a column of known classes to compare the segments with. Segments that persist from the `previous`
-    model keep their ids and names.
+    model keep their ids and names. Further keywords are fields of SegmentOptions, such as `features` and `segments`.
     """
-    if table:
+    options, reading = replace(options, **choices), replace(reading, timezone=timezone or reading.timezone)
+    previous = None if previous is None else segment_model(previous)
+    if table or isinstance(source, InMemory):
         ids, sites = read_sites(source, reading)
         population = from_table(ids, with_attributes(sites, ids, attributes, reading), options, labels)
         return _train(population, options, previous, progress, cluster)
@@ -102,27 +127,26 @@ def _train(
 ) -> Training:
     rows = population.rows
     earlier = None if previous is None else _earlier_scores(previous, population)
-    mixture = SegmentMixture(
-        options.family,
-        options.segments,
-        max_segments=options.max_segments,
-        background=options.background,
-        curves=options.features == "curve",
-        categorical=population.categorical,
-        random_state=options.seed,
-    ).fit(rows, progress=_part(progress, 0, 0.7), cluster=cluster)
+    mixture, regions = _fit(population, options, _part(progress, 0, 0.7), cluster)
     progress("Checking the segments", 0.7)
     probabilities, log_density = mixture.evaluate(rows)
-    segment_of = probabilities.argmax(axis=1)
-    assessment = assess(mixture, population, probabilities, options)
+    arrays, refit, saliency = mixture.density_.to_arrays(), mixture.resampled, mixture.saliency_
+    if regions:
+        refit = partial(fit_regions, columns=population.numeric, count=regions)
+        division = refit(rows, options.seed)
+        probabilities = Evaluator(division, rows.shape[1])(rows)[0]
+        arrays |= division.to_arrays(REGIONS)
+        saliency = np.isin(np.arange(rows.shape[1]), population.numeric).astype(float)
+    segment_of, count = probabilities.argmax(axis=1), probabilities.shape[1]
+    assessment = assess(mixture, population, probabilities, refit, options)
     progress("Describing the segments", 0.95)
     inherited: dict[int, Segment] = {}
     if previous is not None and earlier is not None:
-        links = persisting(earlier, segment_of, mixture.n_segments_)
+        links = persisting(earlier, segment_of, count)
         inherited = {new: previous.spec.segments[old] for new, old in links.items()}
     first_new_id = previous.spec.next_id if previous else 1
-    segments, peak = portray(population, segment_of, mixture.n_segments_, inherited, first_new_id)
-    features = _features(mixture, population, probabilities)
+    segments, peak = portray(population, segment_of, count, inherited, first_new_id)
+    features = _features(mixture, population, probabilities, saliency)
     # What each household's density would be, were nothing missing.
     levelled = log_density + np.isnan(rows) @ [feature.usual_log_density for feature in features]
     spec = SegmentSpec(
@@ -132,16 +156,17 @@ def _train(
         features=features,
         projected_columns=population.projected_columns,
         segments=segments,
+        distinct=regions is None,
         next_id=first_new_id + len(segments) - len(inherited),
         households=len(rows),
         peak=peak,
         mean_log_density=log_density.mean(),
         atypical_below=np.quantile(levelled, ATYPICAL_SHARE),
         stability=assessment.stability,
-        notes=_verdicts(mixture, assessment, options) + population.notes,
+        notes=_verdicts(mixture, regions, assessment.stability, options, population.noun) + population.notes,
     )
     projection = population.projection.to_arrays() if population.projection else {}
-    model = build_model(spec, mixture.density_.to_arrays() | projection)
+    model = build_model(spec, arrays | projection)
     if population.profiles is None or population.net_metered is None:
         households = score_rows(model, population.ids, rows, cluster)
     else:
@@ -149,6 +174,37 @@ def _train(
             model, population.ids, population.profiles, population.attributes, population.net_metered, cluster
         )
     return Training(model, households, population, mixture, assessment)
+
+
+def _fit(
+    population: Population, options: SegmentOptions, progress: Progress, cluster: Cluster
+) -> tuple[SegmentMixture, int | None]:
+    """The mixture and, if its components will not serve as segments, the number of regions to use instead."""
+    rows, of_readings = population.rows, population.profiles is not None
+
+    def fitted(segments: int | None) -> SegmentMixture:
+        return SegmentMixture(
+            options.family,
+            segments,
+            max_segments=options.max_segments,
+            background=options.background,
+            curves=options.features == "curve",
+            categorical=population.categorical,
+            random_state=options.seed,
+        ).fit(rows, progress=progress, cluster=cluster)
+
+    mixture = fitted(options.segments)
+    if options.segments == 1 or not len(population.numeric):
+        return mixture, None
+    if options.segments is None:
+        count = region_count(len(rows), options.max_segments)
+        return mixture, count if of_readings and mixture.n_segments_ == 1 < count else None
+    # Components that the data do not support end up empty, or nested within one another.
+    if len(np.unique(mixture.predict(rows))) < options.segments or (
+        of_readings and options.family == AUTO and fitted(1).message_length_ < mixture.message_length_
+    ):
+        return fitted(None), options.segments
+    return mixture, None
 
 
 def _earlier_scores(previous: SegmentModel, population: Population) -> Scores:
@@ -162,14 +218,16 @@ def _earlier_scores(previous: SegmentModel, population: Population) -> Scores:
     return scorer.score_features(rows)
 
 
-def _features(mixture: SegmentMixture, population: Population, probabilities: Floats) -> list[Feature]:
+def _features(
+    mixture: SegmentMixture, population: Population, probabilities: Floats, saliencies: Floats
+) -> list[Feature]:
     rows, features = population.rows, []
     sample_size = int(np.clip(200_000 / rows.shape[1] ** 2, 8, 500))
     for index, (name, column) in enumerate(population.columns.items()):
         known = np.flatnonzero(np.isfinite(column.values))
         sample = rows[known[:: 1 + len(known) // sample_size]]
         without = np.where(np.arange(rows.shape[1]) == index, np.nan, sample)
-        saliency = mixture.saliency_[index]
+        saliency = saliencies[index]
         features.append(
             Feature(
                 name=name,
@@ -183,19 +241,27 @@ def _features(mixture: SegmentMixture, population: Population, probabilities: Fl
     return features
 
 
-def _verdicts(mixture: SegmentMixture, assessment: Assessment, options: SegmentOptions) -> list[str]:
-    notes = []
-    if mixture.n_segments_ == 1 and options.segments is None:
+def _verdicts(
+    mixture: SegmentMixture, regions: int | None, stability: float | None, options: SegmentOptions, noun: str
+) -> list[str]:
+    notes, groups = [], mixture.n_segments_
+    if regions:
+        found = "no distinct segments" if groups == 1 else f"{groups} distinct segments"
         notes.append(
-            "The data show no segments: one group describes these households best. --segments K divides them "
+            f"The data show {found}, so these {regions} are regions of a continuum: the {noun} in each are alike, but "
+            "the borders could lie elsewhere. --segments K sets their number."
+        )
+    elif groups == 1 and options.segments is None:
+        notes.append(
+            f"The data show no distinct segments: one group describes these {noun} best. --segments K divides them "
             "all the same."
         )
-    if assessment.stability is not None and assessment.stability < _STABLE:
+    elif stability is not None and stability < _STABLE:
         notes.append(
-            f"These segments are not stable: refits on half of the households agree only {assessment.stability:.2f} "
+            f"These segments are not stable: refits on half of the {noun} agree only {stability:.2f} "
             "(adjusted Rand index). Read them as regions of a continuum rather than as distinct kinds."
         )
-    if options.segments is None and mixture.n_segments_ >= options.max_segments:
+    if options.segments is None and mixture.n_segments_ >= options.max_segments > 1:
         notes.append("The number of segments reached its ceiling, which --max-segments raises.")
     if not mixture.converged_:
         notes.append("EM stopped at its limit of iterations before it had converged.")

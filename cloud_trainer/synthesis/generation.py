@@ -9,6 +9,7 @@ import polars as pl
 from cloud_trainer.progress import Progress, silent
 from cloud_trainer.readers.options import DEFAULTS, ReadOptions, Source
 from cloud_trainer.readers.tables import find_column
+from cloud_trainer.segmentation.attributes import Sites, load_table, table_name
 from cloud_trainer.synthesis import quality, tables
 from cloud_trainer.synthesis.columns import Column, read_cells, write_cells
 from cloud_trainer.synthesis.fitting import ROWS_PER_POPULATION
@@ -25,11 +26,11 @@ _MOST_REDRAWN = 0.02  # of the rows; redrawing more would carve the real rows ou
 
 
 def synthesize(
-    source: tables.Table | np.ndarray,
+    source: Sites,
     options: SynthesisOptions = DEFAULT_OPTIONS,
     reading: ReadOptions = DEFAULTS,
     *,
-    fill: tables.Table | None = None,
+    fill: Sites | None = None,
     profiles: Source | None = None,
     attributes: Source | None = None,
     timezone: str | None = None,
@@ -46,18 +47,16 @@ def synthesize(
         raise UserError("--annual, --annual-unit, --class and --attributes are for --profiles FILE; give that too")
     if profiles is not None and options.annual is None:
         raise UserError("--profiles needs --annual COLUMN, the annual energy to spread over the hours")
-    if isinstance(source, np.ndarray):
-        source = pl.DataFrame(source.reshape(len(source), -1), orient="row")
-    table, others, notes = tables.load(source, reading), reading.for_other_files(), list[str]()
+    table, others, notes = load_table(source, reading), reading.for_other_files(), list[str]()
     try:
         columns, cells = _real_cells(table, options, notes)
     except UserError as error:
-        raise error if isinstance(source, pl.DataFrame) else UserError(f"{source}: {error}") from None
+        raise UserError(f"{table_name(source)}: {error}") from None
     real = cells[~np.isnan(cells).all(axis=1)]
     if (rows := options.rows or len(real)) * len(columns) > MAX_CELLS:
         raise UserError(f"--rows {rows:,} of {len(columns)} columns is over the limit of {MAX_CELLS:,} cells")
     given = tables.given_cells(columns, real, options.given)
-    listing = None if fill is None else tables.listed_cells(columns, real, tables.load(fill, others), notes)
+    listing = None if fill is None else tables.listed_cells(columns, real, load_table(fill, others), notes)
 
     progress("Fitting the mixture", 0.1)
     model, mix = fit_model(columns, real, options), np.array(options.mix, float) if options.mix else None

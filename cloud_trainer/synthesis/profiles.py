@@ -77,7 +77,7 @@ def map_profiles(
     references, totals = read_references(source, reading), table_column(buildings[annual], None)
     known = pl.DataFrame()
     if attributes is not None:
-        rows = read_attributes(attributes, reading.for_other_files(), references.ids)
+        rows = read_attributes(attributes, reading, references.ids)
         known = pl.DataFrame(rows, infer_schema_length=None)
     unit = options.annual_unit or next((word for word in words(annual).split() if word in KWH_PER_UNIT), "kwh")
     ours, theirs = [totals * KWH_PER_UNIT[unit]], [references.kwh.sum(axis=1)]

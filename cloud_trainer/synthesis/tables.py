@@ -6,23 +6,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cloud_trainer.readers.cells.shapes import words
 from cloud_trainer.readers.findings import listed, quoted
-from cloud_trainer.readers.options import ReadOptions, Source
-from cloud_trainer.readers.tables import find_column, read_table
+from cloud_trainer.readers.tables import find_column
+from cloud_trainer.segmentation.attributes import is_id
 from cloud_trainer.synthesis.columns import Column, Unusable, describe, is_whole, read_cells
 from cloud_trainer.synthesis.options import MAX_COLUMNS
 from edge_agent.analysis.segments.density import Floats
 from wattsift_proto.errors import UserError
 
-Table = Source | pl.DataFrame
-
 _CHANCE = 1e-6
-
-
-def load(table: Table, reading: ReadOptions) -> pl.DataFrame:
-    frame = table if isinstance(table, pl.DataFrame) else read_table(table, reading)
-    return frame.with_columns(pl.selectors.float().fill_nan(None))
 
 
 def choose_columns(table: pl.DataFrame, names: Sequence[str], notes: list[str]) -> list[Column]:
@@ -35,7 +27,7 @@ def choose_columns(table: pl.DataFrame, names: Sequence[str], notes: list[str]) 
             raise UserError(f"{error}; leave it out of --columns") from error
     for series in [] if names else table:
         try:
-            if words(series.name).split()[-1:] == ["id"] or series.count() < len(table) / 2:
+            if is_id(series.name) or series.count() < len(table) / 2:
                 raise Unusable(series.name)
             columns.append(describe(series))
         except Unusable:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.analysis.local_time import DAY_S, DAY_TYPES, SEASONS, LocalTime, is_weekend
-from edge_agent.analysis.profile_features import NAMES, period_rows
+from edge_agent.analysis.profile_features import NAMES, finest_steps, period_rows
 from edge_agent.analysis.profile_sums import LAYOUT, accumulate
 from wattsift_proto.errors import UserError
 
@@ -25,7 +25,7 @@ HALF_HOUR_S, HOUR_S = 1_800, 3_600
 # Above any domestic supply (400 A at 240 V is 96 kW), so such a reading is a meter's fault.
 SPIKE_KW = 100.0
 
-_FORMAT_VERSION = 1
+FORMAT_VERSION = 1
 _OPEN_HOUR = LAYOUT["open_hour"]
 _EARLIEST_S, _LATEST_S = 2 * DAY_S, 2**33
 
@@ -71,11 +71,11 @@ def revise(profile: Profiles, before: Usage, after: Usage, local_time: LocalTime
 
 
 def pack(profile: Profiles) -> bytes:
-    return bytes([_FORMAT_VERSION]) + zlib.compress(profile.astype("<f8").tobytes(), 1)
+    return bytes([FORMAT_VERSION]) + zlib.compress(profile.astype("<f8").tobytes(), 1)
 
 
 def unpack(content: bytes) -> Profiles:
-    if content[:1] != bytes([_FORMAT_VERSION]):
+    if content[:1] != bytes([FORMAT_VERSION]):
         raise UserError("a stored profile was written by a newer Wattsift: upgrade this one")
     return np.frombuffer(zlib.decompress(content[1:]), "<f8").astype(np.float64).reshape(SIZE)
 
@@ -101,10 +101,7 @@ def covered_days(profiles: Profiles) -> NDArray[np.float64]:
 
 def step_s(profiles: Profiles) -> NDArray[np.int64]:
     """The finest of half an hour, an hour and a day that a household's readings support."""
-    hours = covered_hours(profiles)
-    timed, untimed = hours[..., :-1].sum(axis=(-3, -2, -1)), hours[..., -1].sum(axis=(-2, -1))
-    within_day = np.where(profiles[..., LAYOUT["hourly_coverage"]] > timed / 2, HOUR_S, HALF_HOUR_S)
-    return np.where(timed < np.minimum(untimed, 14 * 24), DAY_S, within_day)
+    return finest_steps(profiles.reshape(-1, SIZE)).reshape(profiles.shape[:-1])
 
 
 def odd_readings(profiles: Profiles) -> dict[str, NDArray[np.float64]]:

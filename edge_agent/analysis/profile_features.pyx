@@ -1,4 +1,4 @@
-"""The period features and the daily curve of profiles. `profile.py` is the interface.
+"""What profiles show: period features, the daily curve, the step and any fault. `profile.py` describes them.
 
 Equation numbers are those of "Unsupervised Mixture Models on the Edge for Smart Energy Consumption Segmentation
 with Feature Saliency".
@@ -7,8 +7,11 @@ with Feature Saliency".
 import numpy as np
 
 from libc.math cimport NAN, fabs, sqrt
+from libc.stdint cimport int64_t
 
-from edge_agent.analysis.profile_layout cimport COVERAGE, ENERGY, HALF_HOURS, KINDS, SIZE, SLOTS, SQUARES
+from edge_agent.analysis.profile_layout cimport (
+    COVERAGE, ENERGY, HALF_HOURS, HOURLY_COVERAGE, KINDS, SIZE, SLOTS, SPIKES, SQUARES,
+)
 
 NAMES = (
     "overnight", "breakfast", "daytime", "evening", "variability", "weekend_score", "seasonal_score", "daily_kwh",
@@ -25,6 +28,17 @@ cdef enum:
     # A few days say more about the weather than about the season.
     LEAST_SEASON_HOURS = 7 * 24
     LEAST_DAY_TYPE_HOURS = 36
+    # So many timed hours describe a day, however many daily readings stand beside them.
+    ENOUGH_TIMED_HOURS = 14 * 24
+
+cpdef enum Fault:
+    NONE = 0
+    SPIKY = 1
+    EMPTY = 2
+    DEAD = 3
+    TOO_COARSE = 4
+
+cdef double DEAD_KWH_A_DAY = 0.05  # 2 W
 
 # Overnight is 22:30 to 06:30, breakfast runs to 09:00, daytime to 15:30 and evening to 22:30.
 cdef int[HALF_HOURS] PERIOD_OF = [0] * 13 + [1] * 5 + [2] * 13 + [3] * 14 + [0] * 3
@@ -122,10 +136,59 @@ cdef void fill_features(const double *profile, int step_s, double *row) noexcept
     row[6] = contrast(&sums, kw, WINTER, SUMMER, LEAST_SEASON_HOURS)
 
 
-def period_rows(const double[:, ::1] profiles, int step_s):
-    """A row of NAMES for each profile, as a meter of this step would have shown it."""
+cdef double total(const double *days, int first_slot, int end_slot) noexcept nogil:
+    cdef double result = 0
+    cdef int kind, slot
+    for kind in range(KINDS):
+        for slot in range(first_slot, end_slot):
+            result += days[kind * SLOTS + slot]
+    return result
+
+
+cdef int finest_step(const double *profile) noexcept nogil:
+    cdef double timed = total(profile + COVERAGE, 0, HALF_HOURS)
+    if timed < min(total(profile + COVERAGE, HALF_HOURS, SLOTS), ENOUGH_TIMED_HOURS):
+        return 86400
+    return 3600 if profile[HOURLY_COVERAGE] > timed / 2 else 1800
+
+
+cdef Fault fault(const double *profile, int step_s) noexcept nogil:
+    cdef double days = total(profile + COVERAGE, 0, SLOTS) / 24
+    if profile[SPIKES] > days + 2:
+        return SPIKY
+    if days == 0:
+        return EMPTY
+    if total(profile + ENERGY, 0, SLOTS) < DEAD_KWH_A_DAY * days:
+        return DEAD
+    return TOO_COARSE if step_s <= 3600 < finest_step(profile) else NONE
+
+
+cdef check(const double[:, ::1] profiles):
     if profiles.shape[1] != SIZE:
         raise ValueError("these are not profiles")
+
+
+def finest_steps(const double[:, ::1] profiles):
+    """For each profile, the finest of half an hour, an hour and a day that its readings support."""
+    check(profiles)
+    steps = np.empty(profiles.shape[0], np.int64)
+    cdef int64_t[::1] out = steps
+    cdef Py_ssize_t index
+    for index in range(profiles.shape[0]):
+        out[index] = finest_step(&profiles[index, 0])
+    return steps
+
+
+def fault_codes(const double[:, ::1] profiles, int step_s):
+    """For each profile, the Fault that bars it from a model of this step."""
+    check(profiles)
+    cdef Py_ssize_t index
+    return [fault(&profiles[index, 0], step_s) for index in range(profiles.shape[0])]
+
+
+def period_rows(const double[:, ::1] profiles, int step_s):
+    """A row of NAMES for each profile, as a meter of this step would have shown it."""
+    check(profiles)
     rows = np.empty((profiles.shape[0], len(NAMES)))
     cdef double[:, ::1] out = rows
     cdef Py_ssize_t index
@@ -136,8 +199,7 @@ def period_rows(const double[:, ::1] profiles, int step_s):
 
 def curve_rows(const double[:, ::1] profiles, int step_s):
     """Mean kW in each half hour of the day, or in each hour for a longer step."""
-    if profiles.shape[1] != SIZE:
-        raise ValueError("these are not profiles")
+    check(profiles)
     cdef int kind, slot, stride = 1 if step_s < 3600 else 2
     rows = np.empty((profiles.shape[0], HALF_HOURS // stride))
     cdef double[:, ::1] out = rows

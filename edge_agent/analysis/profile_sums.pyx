@@ -7,8 +7,8 @@ from edge_agent.analysis.profile_layout cimport (
 )
 
 LAYOUT = {
-    "coverage": COVERAGE, "squares": SQUARES, "hourly_coverage": HOURLY_COVERAGE, "negative": NEGATIVE,
-    "spikes": SPIKES, "open_hour": OPEN_HOUR, "size": SIZE,
+    "coverage": COVERAGE, "squares": SQUARES, "negative": NEGATIVE, "spikes": SPIKES, "open_hour": OPEN_HOUR,
+    "size": SIZE,
 }
 
 cdef enum:

@@ -1,4 +1,4 @@
-"""A segment model's description. The arrays beside it hold the density, and the components of a PCA."""
+"""A segment model's description. The arrays beside it hold the density, any regions, and the components of a PCA."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -63,6 +63,7 @@ class SegmentSpec(ModelSpec):
     features: list[Feature] = Field(min_length=1, max_length=MAX_FEATURES, description="Attributes come last.")
     projected_columns: list[Name] = Field(default=[], description="The input of a table's principal components.")
     segments: list[Segment] = Field(min_length=1, max_length=MAX_SEGMENTS, description="In the order of the scores.")
+    distinct: bool = Field(default=True, description="If not, the segments are regions and not the density's own.")
     next_id: Count = Field(description="No earlier model of this line has used this id or a higher one.")
     households: Count
     peak: Text | None = Field(default=None, description="When the households together draw most, in words.")

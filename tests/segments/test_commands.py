@@ -4,11 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from cloud_trainer.readers.options import ReadOptions
+from cloud_trainer.segmentation.scoring import score_households
+from cloud_trainer.segmentation.training import train_segments
 from edge_agent.analysis import profile
 from edge_agent.analysis.local_time import LocalTime
 from edge_agent.analysis.segments.scorer import SegmentScorer
 from tests.support.homes import STEP_S, ZONE, home_ids, make_energies, readings_table
-from tests.support.known_clusters import skewed
+from tests.support.known_clusters import correlated_gaussian, skewed
 from tests.support.needs import reference
 from wattsift_proto.model_file import load_model
 from wattsift_proto.segment_model import SegmentSpec
@@ -112,12 +115,75 @@ def test_dirty_meters_are_left_out_with_the_reason_and_glitches_change_nothing(h
     assert households.filter("net_metered")["id"].to_list() == ["home-005"]
 
 
+def test_a_meter_that_training_leaves_out_as_faulty_is_not_scored_from_a_file_or_on_a_gateway(
+    homes, train, score, tmp_path
+):
+    folder, starts, kwh = homes
+    attributes = ("--attributes", folder / "attributes.csv")
+    train(folder / "30.parquet", *attributes, "--segments", 3, *QUICK)
+    faulty = np.array([0 * kwh[0], 300 * kwh[1], kwh[2]])
+    readings_table(starts, faulty).write_parquet(tmp_path / "faulty.parquet")
+    scores = score(tmp_path / "faulty.parquet", *attributes)
+    assert scores["segment"].is_null().to_list() == scores["daily_kwh"].is_null().to_list() == [True, True, False]
+    assert "100 kW" in scores["note"][1]
+    streamed = profile.empty()
+    profile.add(streamed, profile.Usage(starts, STEP_S, faulty[1]), LocalTime(ZONE))
+    assert np.isnan(SegmentScorer(load_model(SegmentSpec, tmp_path / "model")).score(streamed).log_density).all()
+
+
+def test_attributes_are_read_whatever_their_letter_case_and_whichever_readings_are_picked(homes, tmp_path):
+    folder = homes[0]
+    pl.read_parquet(folder / "60.parquet").with_columns(quality=pl.lit("good")).write_parquet(tmp_path / "all.parquet")
+    pl.read_csv(folder / "attributes.csv").rename(str.upper).write_csv(tmp_path / "upper.csv")
+    reading = ReadOptions(ZONE, where=["quality=good"])
+    trained = train_segments(
+        tmp_path / "all.parquet",
+        reading=reading,
+        attributes=folder / "attributes.csv",
+        family="full",
+        segments=3,
+        resamples=0,
+    )
+    scores = score_households(tmp_path / "all.parquet", trained.model, reading, attributes=tmp_path / "upper.csv")
+    assert scores.equals(trained.households)
+
+
+@pytest.mark.parametrize(("flags", "count"), [((), 2), (("--segments", 3), 3)])
+def test_households_of_one_kind_are_divided_into_regions_and_keep_the_density_of_one_group(
+    train, score, tmp_path, flags, count
+):
+    starts, kwh, kinds = make_energies(150, days=14)
+    readings_table(starts, kwh[kinds == "evening"], 4).write_parquet(source := tmp_path / "alike.parquet")
+    summary, households = train(source, "--max-segments", 2, "--resamples", 1, *flags)
+    assert (summary["segments"], summary["distinct"]) == (count, False)
+    assert "no distinct segments" in summary["notes"][0]
+    assert min(segment["households"] for segment in summary["details"]) >= 5
+    assert summary["indices"]["silhouette"] > summary["k_means"]["silhouette"] - 0.05
+    assert score(source).equals(households)
+    one = train_segments(source, timezone=ZONE, segments=1).households
+    assert households["log_density"].mean() == pytest.approx(one["log_density"].mean(), abs=0.1)
+
+
+def test_a_table_speaks_of_sites_and_its_building_id_is_no_feature(wattsift_cli, tmp_path):
+    table = pl.DataFrame(correlated_gaussian(0, 100, 2), ["a", "b"]).with_row_index("Building ID", 500)
+    table.write_csv(tmp_path / "table.csv")
+    said = wattsift_cli(
+        "train", "segments", tmp_path / "table.csv", "--table", "--out", tmp_path / "out", *QUICK
+    ).output
+    assert "100 sites" in said
+    page = (tmp_path / "out/report.html").read_text()
+    assert "household" not in (said + page).replace(str(tmp_path), "").lower()
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert (summary["segments"], list(summary["saliency"])) == (1, ["a", "b"])
+    assert pl.read_csv(tmp_path / "out/households.csv")["id"][0] == 500
+
+
 def test_daily_readings_get_the_features_they_support_and_a_message(homes, train, wattsift_cli, tmp_path):
     daily = homes[0] / "1440.parquet"
     summary, _ = train(daily, *QUICK)
     assert list(summary["importance"]) == ["weekend_score", "daily_kwh"]
     assert any("too coarse" in note for note in summary["notes"])
-    assert any("no segments" in note for note in summary["notes"])
+    assert any("no distinct segments" in note for note in summary["notes"])
     flags = ("--timezone", ZONE, "--features", "curve", "--out", tmp_path / "curve")
     assert "no load curve" in wattsift_cli("train", "segments", daily, *flags, status=2).output
     assert not (tmp_path / "curve").exists()

@@ -74,21 +74,21 @@ class Density:
     elliptical: EllipticalBlock
     level_probabilities: Floats  # [C, L, K]
 
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
+    def to_arrays(self, prefix: str = "") -> dict[str, NDArray[Any]]:
         arrays = {}
         for name, part in vars(self).items():
             if isinstance(part, np.ndarray):
-                arrays[name] = part
+                arrays[prefix + name] = part
             else:
-                arrays |= {f"{name}_{inner}": array for inner, array in vars(part).items()}
+                arrays |= {f"{prefix}{name}_{inner}": array for inner, array in vars(part).items()}
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> Self:
         parts: dict[str, Any] = {}
         for name, kind in get_type_hints(cls).items():
-            if name in arrays:
-                parts[name] = arrays[name]
+            if prefix + name in arrays:
+                parts[name] = arrays[prefix + name]
             else:
-                parts[name] = kind(*(arrays[f"{name}_{inner.name}"] for inner in fields(kind)))
+                parts[name] = kind(*(arrays[f"{prefix}{name}_{inner.name}"] for inner in fields(kind)))
         return cls(**parts)

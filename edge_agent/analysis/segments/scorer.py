@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.analysis import profile
+from edge_agent.analysis.profile_features import fault_codes
 from edge_agent.analysis.segments.density import Density, Floats
 from edge_agent.analysis.segments.evaluator import Evaluator
 from edge_agent.analysis.segments.projection import Projection
@@ -17,10 +18,11 @@ from wattsift_proto.model_file import ModelFile
 from wattsift_proto.segment_model import SegmentSpec
 
 SETTLED_DAYS = 14
+REGIONS = "regions_"  # The prefix of the arrays that hold the segments of a model that is not `distinct`.
 
 
 class Scores(NamedTuple):
-    """A row for each household. Where nothing is known yet the log density is NaN, and the rest is the prior."""
+    """A row for each household. A log density of NaN means no segment: nothing is known yet, or the meter is faulty."""
 
     probabilities: Floats  # in the order of `segment_ids`
     log_density: Floats  # of the known features, in their own units
@@ -36,10 +38,12 @@ class SegmentScorer:
         self._readers = {each.name: AttributeReader(each.levels) for each in spec.features if each.attribute}
         try:
             self._evaluate = Evaluator(Density.from_arrays(model.arrays), len(spec.features))
+            regions = None if spec.distinct else Density.from_arrays(model.arrays, REGIONS)
+            self._divide = Evaluator(regions, len(spec.features)) if regions else None
             self._projection = Projection.from_arrays(model.arrays) if "projection_cells" in model.arrays else None
             names = derived_names(spec.representation, spec.step_s, self._projection)
             self._derived = np.array([names.index(each.name) for each in spec.features if not each.attribute], np.intp)
-            if self._evaluate.segments != len(spec.segments):
+            if (self._divide or self._evaluate).segments != len(spec.segments):
                 raise ValueError("the density has another number of segments")
         except (KeyError, ValueError, TypeError, IndexError) as error:
             raise Refused("malformed", f"the segment model is damaged: {error}") from error
@@ -47,16 +51,18 @@ class SegmentScorer:
         self._gap_effects = np.array([(1.0, -feature.usual_log_density) for feature in spec.features])
 
     def features(self, profiles: profile.Profiles, attributes: Sequence[Attributes] | None = None) -> Floats:
-        """Rows in the order of `feature_names`, from one profile or a stack. NaN stands for unknown."""
+        """Rows in the order of `feature_names`, from one profile or a stack. A faulty meter's is all NaN."""
         if self._spec.representation == "table":
             raise UserError("this segment model was trained on a table, so it can score only tables: use --table")
         stack = profiles.reshape(-1, profile.SIZE)
         rows = derive(stack, self._spec.representation, self._spec.step_s, self._projection).take(self._derived, axis=1)
-        if not self._readers:
-            return rows
-        given = attributes or [{}] * len(rows)
-        columns = [read([each.get(name) for each in given]) for name, read in self._readers.items()]
-        return np.column_stack([rows, *columns])
+        if self._readers:
+            given = attributes or [{}] * len(rows)
+            columns = [read([each.get(name) for each in given]) for name, read in self._readers.items()]
+            rows = np.column_stack([rows, *columns])
+        if any(faults := fault_codes(stack, self._spec.step_s)):
+            rows[np.array(faults, bool)] = np.nan
+        return rows
 
     def score(self, profiles: profile.Profiles, attributes: Sequence[Attributes] | None = None) -> Scores:
         return self.score_features(self.features(profiles, attributes), profile.covered_days(profiles))
@@ -65,6 +71,8 @@ class SegmentScorer:
         """`days` of readings lie behind each row."""
         known = np.ascontiguousarray(rows, dtype=np.float64)
         probabilities, log_density = self._evaluate(known)
+        if self._divide:
+            probabilities = self._divide(known)[0]
         gaps, allowance = (~np.isfinite(known)).dot(self._gap_effects).T
         log_density[gaps == len(self.feature_names)] = np.nan
         settled, unlikely = np.greater_equal(days, SETTLED_DAYS), log_density - allowance < self._spec.atypical_below

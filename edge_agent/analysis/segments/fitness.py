@@ -1,0 +1,24 @@
+"""What is wrong with a household's readings, as far as its profile shows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.analysis import profile
+from edge_agent.analysis.profile_features import Fault, fault_codes
+
+_REASONS = {
+    Fault.SPIKY: f"many readings above {profile.SPIKE_KW:.0f} kW: a faulty meter, a wrong unit or not a home",
+    Fault.EMPTY: "no usable readings",
+    Fault.DEAD: "a dead meter: next to no consumption",
+    Fault.TOO_COARSE: "daily readings, which have no time of day",
+}
+
+
+def faults(profiles: profile.Profiles, step_s: int) -> list[str | None]:
+    """What makes each household's readings unfit to learn from, or to score."""
+    return [_REASONS.get(code) for code in fault_codes(profiles, step_s)]
+
+
+def exporters(profiles: profile.Profiles) -> NDArray[np.bool_]:
+    """Those whose readings go negative too often for it to be a glitch."""
+    return np.asarray(profile.odd_readings(profiles)["negative"] > profile.covered_days(profiles) / 2 + 2)
