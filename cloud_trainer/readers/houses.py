@@ -7,12 +7,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cloud_trainer.readers.cells.numbers import decimal_mark, parse_numbers
-from cloud_trainer.readers.cells.shapes import Shape, affix, usual_shape, words
+from cloud_trainer.readers.cells.shapes import Shape, words
 from cloud_trainer.readers.files.formats import open_sheet
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.files.sources import find_files
 from cloud_trainer.readers.findings import Findings, listed, quoted
 from cloud_trainer.readers.intervals.autumn import settle_repeated_hour
+from cloud_trainer.readers.intervals.counters import counter_share
 from cloud_trainer.readers.intervals.lengths import infer_lengths
 from cloud_trainer.readers.layouts import vocabulary
 from cloud_trainer.readers.layouts.channels import KILO, is_power, unit_in, without_unit
@@ -77,7 +78,7 @@ def _read_sheet(sheet: Sheet, options: ReadOptions, findings: Findings) -> pl.Da
             )
         frame = {_TIME: pl.Series(time), _SHIFT: pl.Series(shift)}
         for column, name in names.items():
-            frame[name], unreadable = parse_numbers(chunk[str(column)], decimal, affix(sheet.sample[column]))
+            frame[name], unreadable = parse_numbers(chunk[str(column)], decimal, sheet.affixes[column])
             rows.not_numbers(chunk, [column], unreadable)
         frames.append(pl.DataFrame(frame))
     if not sum(map(len, frames)):
@@ -90,7 +91,7 @@ def _power_columns(sheet: Sheet, taken: set[int | None], options: ReadOptions) -
     names = {
         column: words(without_unit(name)).replace(" ", "_")
         for column, name in enumerate(sheet.names)
-        if column not in taken and words(name) and usual_shape(sheet.sample[column]) in (Shape.NUMBER, Shape.BLANK)
+        if column not in taken and words(name) and sheet.shapes[column] in (Shape.NUMBER, Shape.BLANK)
         if not vocabulary.SIDE_COLUMN.fullmatch(words(name))
     }
     found = [sheet.column(name, "--value-column") for name in options.value_column]
@@ -115,13 +116,20 @@ def _in_watts(
     rows: pl.DataFrame, sheet: Sheet, times: TimeColumns, names: dict[int, str], options: ReadOptions
 ) -> pl.DataFrame:
     """A column that states no unit has the mains', and that is watts unless stated."""
-    stated = {name: unit_in(words(f"{sheet.headings[at]} {affix(sheet.sample[at])}")) for at, name in names.items()}
+    stated = {name: unit_in(words(f"{sheet.headings[at]} {sheet.affixes[at]}")) for at, name in names.items()}
     units = {name: options.unit or unit or stated["mains"] or "W" for name, unit in stated.items()}
-    if options.values == "register":
-        raise UserError(f"{sheet.file}: appliances are told from power, which a cumulative register does not give")
+    energies = [name for name, unit in units.items() if not is_power(unit)] if options.values is None else []
+    counters = ["mains"] if options.values == "register" else [name for name in energies if _is_counter(rows, name)]
+    if counters:
+        raise UserError(
+            f"{sheet.file}: appliances are told from power, which the cumulative register of {quoted(counters[0])} "
+            "does not give; if it is the energy of each interval, give --values interval"
+        )
     per_hour: float | pl.Series = 1.0
     if times.ends or not all(map(is_power, units.values())):
         steps = infer_lengths(rows[_TIME].round().cast(pl.Int64).to_numpy(), ends=times.ends)
+        if options.interval_minutes:
+            steps[:] = round(options.interval_minutes * 60)
         rows = rows.with_columns(pl.col(_TIME) - pl.Series(steps) * times.ends)
         per_hour = 3600 / pl.Series(steps).replace(0, None)
     return rows.with_columns(
@@ -129,6 +137,11 @@ def _in_watts(
         for name, unit in units.items()
         if unit != "W"
     )
+
+
+def _is_counter(rows: pl.DataFrame, name: str) -> bool:
+    times, values = rows.select(pl.col(_TIME).cast(pl.Int64), name).drop_nulls().sort(_TIME)
+    return len(times) > 1 and counter_share(times.to_numpy(), values.to_numpy(), blatant=False) > 0
 
 
 def _in_order(rows: pl.DataFrame, name: str, options: ReadOptions, findings: Findings) -> pl.DataFrame:

@@ -115,7 +115,7 @@ def read(source: Source, options: ReadOptions = DEFAULTS, **flags: Any) -> pl.Da
     readings = Readings(source, replace(options, **flags))
     frame = pl.concat(readings.map(lambda batch: batch.cast({"meter_id": pl.String})))
     readings.findings.warn()
-    return frame.sort("meter_id", maintain_order=True)
+    return frame if frame["meter_id"].is_sorted() else frame.sort("meter_id", maintain_order=True)
 
 
 def meter_rows(batch: pl.DataFrame) -> tuple[list[str], NDArray[np.int64]]:

@@ -3,15 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from cloud_trainer.readers import limits
-from cloud_trainer.readers.cells.labels import distinct, identifier
+from cloud_trainer.readers.cells.labels import distinct, identifiers
 from cloud_trainer.readers.cells.numbers import decimal_mark, parse_numbers
-from cloud_trainer.readers.cells.shapes import BLANKS, Shape, affix, usual_shape, words
+from cloud_trainer.readers.cells.shapes import BLANKS, Shape, words
 from cloud_trainer.readers.files.formats import open_sheet
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.files.sources import find_files
@@ -22,6 +21,7 @@ from cloud_trainer.readers.options import DEFAULTS, ReadOptions, Source
 from wattsift_proto.errors import UserError
 
 _ID_NAMES = {"id": "id", "meter id": "meter_id", "meterid": "meter_id"}
+_CODE = re.compile(r'0\d+|=".*"|\d{16,}')
 # "None" is a kind of heating, but in a column of numbers it is a blank.
 _TEXT_BLANKS = BLANKS - {"none", "unknown", "na"}
 # A column with fewer numbers than this is of categories, some of which happen to be numerals.
@@ -37,10 +37,10 @@ def read_table(source: Source, options: ReadOptions = DEFAULTS, *, text: bool = 
     findings = Findings()
     tables = [_read_sheet(open_sheet(file, options), options, findings, text) for file in find_files(source)]
     table = pl.concat(tables, how="diagonal_relaxed")
-    if set(_ID_NAMES.values()) & set(table.columns):
-        distinct = table.unique(maintain_order=True, keep="first")
-        findings.leave_out("repeats", len(table) - len(distinct))
-        table = distinct
+    if any(table[name].n_unique() < len(table) for name in set(_ID_NAMES.values()) & set(table.columns)):
+        once = table.unique(maintain_order=True, keep="first")
+        findings.leave_out("repeats", len(table) - len(once))
+        table = once
     findings.warn(source)
     return table
 
@@ -64,14 +64,14 @@ def _read_sheet(sheet: Sheet, options: ReadOptions, findings: Findings, text: bo
     if cells.is_empty():
         raise UserError(f"{sheet.file} has no rows below its header")
     names = _names(sheet, options)
-    numeric = [] if text else [at for at, name in names.items() if _may_be_numbers(name, sheet.sample[at])]
+    numeric = [] if text else [at for at, name in names.items() if _may_be_numbers(name, sheet, at)]
     decimal = decimal_mark(sheet, [at for at in numeric if cells[str(at)].dtype == pl.String], options)
     columns = {}
     for at, name in names.items():
         column = cells[str(at)]
         if at in numeric:
-            numbers, unreadable = parse_numbers(column, decimal, affix(sheet.sample[at]))
-            numerals = column.gather(unreadable).cast(pl.String).str.contains(r"^-?\d[\d.,]*$").sum()
+            numbers, unreadable = parse_numbers(column, decimal, sheet.affixes[at])
+            numerals = column.gather(unreadable).cast(pl.String).str.contains(r"^\s*-?\d[\d.,]*\s*$").sum()
             if numbers.count() + numerals >= _NUMERIC_SHARE * (numbers.count() + len(unreadable)):
                 rows.not_numbers(cells, [at], unreadable)
                 columns[name] = numbers
@@ -81,31 +81,36 @@ def _read_sheet(sheet: Sheet, options: ReadOptions, findings: Findings, text: bo
 
 
 def _texts(cells: pl.Series, *, as_typed: bool) -> pl.Series:
-    values, index = distinct(cells if cells.dtype.is_float() else cells.cast(pl.String))
-    texts = [identifier(value) for value in values.to_list()]
-    if not as_typed:
-        texts = ["" if text.lower() in _TEXT_BLANKS else text for text in texts]
-    if not as_typed and 2 * len(texts) <= len(cells):
+    texts = identifiers(cells)
+    if as_typed:
+        return texts.set(texts == "", None)
+    values, index = distinct(texts)
+    values = values.set(values.str.to_lowercase().is_in(_TEXT_BLANKS), None)
+    if 2 * len(values) <= len(cells):
         # Categories, of which "Gas", "gas" and "GAS." are one. It takes its commonest spelling.
-        keys = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".") for text in texts]
-        usual = {keys[at]: texts[at] for at in np.argsort(np.bincount(index), kind="stable")}
-        texts = [usual[key] for key in keys]
-    return pl.Series([text or None for text in texts], dtype=pl.String).gather(index)
+        spellings = values.fill_null("").to_list()
+        keys = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".") for text in spellings]
+        usual = {keys[at]: spellings[at] for at in np.argsort(np.bincount(index), kind="stable")}
+        values = pl.Series([usual[key] or None for key in keys], dtype=pl.String)
+    return values.gather(index)
 
 
 def _records(sheet: Sheet, cells: pl.DataFrame, findings: Findings) -> pl.DataFrame:
     """Without empty rows, repeated headers, and a last row of totals."""
     if any(kind.is_nested() or kind in (pl.Binary, pl.Duration) for kind in cells.dtypes):
         raise UserError(f"{sheet.file} has a column that is neither numbers nor text; remove it")
-    cells = cells.with_columns(pl.selectors.string().str.strip_chars().replace(["", "```"], None))
-    cells = cells.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
-    if all(kind == pl.String for kind in cells.drop("row").dtypes):
-        is_header = pl.all_horizontal(
-            pl.col(str(at)).eq_missing(name or None) for at, name in enumerate(sheet.names[:20])
-        )
-        findings.leave_out("repeated headers", cells.select(is_header.sum()).item())
-        cells = cells.filter(~is_header)
-    last: list[Any] = [cell for row in cells.drop("row").tail(1).rows() for cell in row if cell is not None]
+    # Nearly every row shows by its first cell that it is a record, and only the others need a closer look.
+    first = cells["0"].cast(pl.String).str.strip_chars().fill_null("")
+    doubtful = cells.filter(first.is_in(["", "```", sheet.names[0]]))
+    if len(doubtful):
+        text = doubtful.drop("row").cast(pl.String).select(pl.all().str.strip_chars().replace("```", "").fill_null(""))
+        empty = text.select(pl.all_horizontal(pl.all() == "")).to_series()
+        header = text.select(
+            pl.all_horizontal(pl.nth(at) == name for at, name in enumerate(sheet.names[:20]))
+        ).to_series()
+        findings.leave_out("repeated headers", int((header & ~empty).sum()))
+        cells = cells.filter(~pl.col("row").is_in(doubtful["row"].filter(empty | header).implode()))
+    last = [cell for row in cells.drop("row").tail(1).rows() for cell in row if cell is not None and str(cell).strip()]
     if last and vocabulary.TOTAL.fullmatch(words(str(last[0]))):
         findings.leave_out("total rows", 1)
         return cells.head(-1)
@@ -115,7 +120,7 @@ def _records(sheet: Sheet, cells: pl.DataFrame, findings: Findings) -> pl.DataFr
 def _names(sheet: Sheet, options: ReadOptions) -> dict[int, str]:
     """A nameless column is dropped, unless it is a first one of text: a data frame writes its ids so."""
     names = {at: _ID_NAMES.get(words(name), name) for at, name in enumerate(sheet.names) if name}
-    if not sheet.names[0] and usual_shape(sheet.sample[0]) == Shape.TEXT and "id" not in names.values():
+    if not sheet.names[0] and sheet.shapes[0] == Shape.TEXT and "id" not in names.values():
         names = {0: "id"} | names
     if options.meter_column and not set(_ID_NAMES.values()) & set(names.values()):
         names |= {at: "id" for at, name in names.items() if words(name) == words(options.meter_column)}
@@ -125,7 +130,7 @@ def _names(sheet: Sheet, options: ReadOptions) -> dict[int, str]:
     return names
 
 
-def _may_be_numbers(name: str, sample: list[str]) -> bool:
-    if name in _ID_NAMES.values() or any(re.fullmatch(r"0\d+|=\".*\"|\d{16,}", cell) for cell in sample):
+def _may_be_numbers(name: str, sheet: Sheet, column: int) -> bool:
+    if name in _ID_NAMES.values() or any(map(_CODE.fullmatch, sheet.sample[column])):
         return False
-    return usual_shape(sample) in (Shape.NUMBER, Shape.BLANK)
+    return sheet.shapes[column] in (Shape.NUMBER, Shape.BLANK)

@@ -1,8 +1,11 @@
 from datetime import UTC, datetime
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
+from cloud_trainer.readers.cells.labels import identifiers
 from cloud_trainer.readers.houses import read_house
 from cloud_trainer.readers.options import ReadOptions
 from cloud_trainer.readers.tables import find_column, read_table
@@ -41,6 +44,7 @@ def test_energy_stamped_at_its_end_becomes_power_from_its_start(tmp_path):
     ("rows", "cure"),
     [
         (["timestamp,fridge,kettle", "1700000000,1,2"], "--value-column"),
+        (["timestamp,Energy (kWh)", *(f"{1_700_000_000 + 60 * at},{900 + at / 50}" for at in range(9))], "register"),
         (["timestamp,fridge", "1700000000,1"], "--value-column"),
         (["timestamp,mains,Fridge,fridge", "1700000000,1,2,3"], "rename"),
         (["meter_id,timestamp,mains", "a,1700000000,1", "b,1700000000,2"], "--where 'meter_id=a'"),
@@ -92,3 +96,19 @@ def test_a_stray_word_does_not_turn_numbers_into_categories(tmp_path):
 
 def test_published_thousands_separators_are_understood():
     assert read_table(reference("data/buildings/seattle_2016.csv"))["area_sqft"][0] == 88_434
+
+
+def test_a_stated_interval_turns_a_house_s_energy_into_power(tmp_path):
+    path = save(tmp_path, ["time,Usage (Wh)", "1700000000,10", "1700000120,5"])
+    assert read_house(path, ReadOptions(interval_minutes=1)).mains.tolist() == [600, 300]
+
+
+@pytest.mark.parametrize(("index", "columns"), [([7, 2, 4], ["area"]), (["x", "y", "z"], ["id", "area"])])
+def test_the_index_that_pandas_stores_in_parquet_is_no_feature(tmp_path, index, columns):
+    pd.DataFrame({"area": [50.0, 80, 65]}, index=index).to_parquet(tmp_path / "a.parquet")
+    assert read_table(tmp_path / "a.parquet").columns == columns
+
+
+@pytest.mark.parametrize("ids", [[7.0, None, 2.5, 1e15], ["7", " ", " '2.5", '="1000000000000000"']])
+def test_ids_lose_what_spreadsheets_and_data_frames_add(ids):
+    assert identifiers(pl.Series(ids)).to_list() == ["7", "", "2.5", "1000000000000000"]

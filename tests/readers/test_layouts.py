@@ -2,13 +2,17 @@
 
 import gzip
 import zipfile
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import cycle
 
 import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
 
+from cloud_trainer.readers.cells import stamps
 from cloud_trainer.readers.readings import read
 from tests.support.files import default_table, energies, instants, save
 
@@ -28,12 +32,14 @@ def comma(number):
 def assert_is_the_day(readings, export=None):
     assert readings["start"].to_list() == [time.timestamp() for time in TIMES]
     assert set(readings["duration"]) == {1800}
+    assert readings["meter_id"].n_unique() == 1
     assert readings["import_kwh"].to_list() == pytest.approx(KWH)
     assert readings["export_kwh"].to_list() == pytest.approx([export or np.nan] * 48, nan_ok=True)
 
 
 LAYOUTS = {
     "padded capitals": (" METER ID , TimeStamp , KWH ", lambda t, e: f" a , {t:%F %T} , {e} "),
+    "ids padded with NUL": ("meter_id,time,kWh", lambda t, e: f"a{chr(0) * (t.hour == 5)},{t:%F %R},{e}"),
     "tabs": ("time\tkWh", lambda t, e: f"{t:%F %R}\t{e}"),
     "semicolons and decimal commas": ("Zeit;Verbrauch (kWh)", lambda t, e: f"{t:%d.%m.%Y %R};{comma(e)}"),
     "quoted decimal commas": ("time,kWh", lambda t, e: f'"{t:%F %R}","{comma(e)}"'),
@@ -181,3 +187,35 @@ def test_files_without_a_meter_column_are_named_by_file(tmp_path):
     counts = read(tmp_path / "[data]")["meter_id"].value_counts().sort("meter_id").rows()
     assert counts == [("a", 48), ("b", 48), ("x/c", 48), ("y/c", 48)]
     assert_is_the_day(read(tmp_path / "*" / "*.csv", meter_name="home"))
+
+
+def test_a_glob_passes_over_notes_and_lock_files(tmp_path):
+    save(tmp_path, default_table())
+    save(tmp_path, ["Thank you"], "README.txt")
+    save(tmp_path, ["locked"], "~$home.xlsx")
+    assert_is_the_day(read(tmp_path / "*"))
+
+
+def test_parquet_partitioned_by_meter(tmp_path):
+    rows = pl.DataFrame({"meter_id": "flat 7", "timestamp": TIMES, "kwh": KWH})
+    rows.with_columns(hour=pl.col("timestamp").dt.hour() // 12).write_parquet(
+        tmp_path, partition_by=["meter_id", "hour"]
+    )
+    for part in tmp_path.rglob("*.parquet"):
+        pl.read_parquet(part, columns=["timestamp", "kwh"]).write_parquet(part)
+    readings = read(tmp_path)
+    assert_is_the_day(readings)
+    assert set(readings["meter_id"]) == {"flat 7"}
+
+
+@given(
+    st.lists(st.datetimes(datetime(1971, 1, 1), datetime(2099, 1, 1)), min_size=1, max_size=5),  # noqa: DTZ001
+    st.sampled_from([("%Y-%m-%d", "dmy"), ("%Y/%m/%d", "ymd"), ("%d.%m.%Y", "dmy"), ("%-m/%-d/%Y", "mdy")]),
+    st.lists(st.sampled_from(["T%R", " %-H:%M", " %T", "T%TZ", " %T.%f", "T%T-03:30", " %R+01", " 24:00"]), min_size=1),
+)
+def test_the_quick_way_to_parse_times_agrees_with_the_general_one(times, date, clocks):
+    cells = pl.Series([time.strftime(date[0] + clock) for time, clock in zip(times, cycle(clocks))] + ["Total"])
+    quick, general = stamps.parse_stamps(cells, date[1]), stamps._any_spelling(cells, date[1])
+    instants = [each.wall - np.nan_to_num(each.offset) for each in (quick, general)]
+    np.testing.assert_allclose(*instants, rtol=0, atol=1e-5)
+    np.testing.assert_equal(np.isnan(quick.offset), np.isnan(general.offset))

@@ -54,6 +54,11 @@ def entities(path):
     path.write_text(f'<!DOCTYPE feed [<!ENTITY e0 "ha">{levels}]><feed>&e10;</feed>')
 
 
+def late_entities(path):
+    entities(path)
+    path.write_text(f"<!-- {'x' * 100_000} -->{path.read_text()}")
+
+
 def bloated_gzip(path):
     path.write_bytes(gzip.compress(HEAD) + gzip.compress((b" " * 999 + b"\n") * 10_000) * 500)
 
@@ -65,6 +70,7 @@ CASES = {
     "deep.xml": (lambda path: path.write_text("<a>" * 2_000_000), "deeper than the limit"),
     "text.xml": (lambda path: path.write_text("<a b='" + "x" * 9_000_000), "longer than the limit"),
     "entities.xml": (entities, "entities"),
+    "late_entities.xml": (late_entities, "entities"),
     "bloated.csv.gz": (bloated_gzip, "expands more than"),
     "bloated.zip": (bloated_archive, "expands more than"),
     "bloated.xlsx": (bloated_archive, "expands more than"),

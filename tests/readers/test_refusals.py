@@ -2,9 +2,12 @@
 
 import json
 
+import polars as pl
 import pytest
 
+from cloud_trainer.readers.readings import read
 from tests.support.files import default_table, energies, instants, save
+from wattsift_proto.errors import UserError
 
 TIMES, KWH = instants(12), energies(12)
 TOTAL = sum(KWH)
@@ -128,3 +131,16 @@ def test_a_missing_file_and_a_misspelt_zone_are_named(wattsift_cli, tmp_path):
     assert "no such file" in wattsift_cli("inspect", tmp_path / "*.csv", status=2).output
     path = save(tmp_path, default_table())
     assert "not a time zone" in wattsift_cli("inspect", path, "--timezone", "Londn", status=2).output
+
+
+def test_names_that_lead_to_no_file_are_refused(wattsift_cli, tmp_path):
+    (tmp_path / "link.csv").symlink_to(tmp_path / "gone.csv")
+    assert "gone.csv, which does not exist" in wattsift_cli("inspect", tmp_path / "link.csv", status=2).output
+    assert "no such file" in wattsift_cli("inspect", "~$book.xlsx", status=2).output
+    with pytest.raises(UserError, match="not a DataFrame"):
+        read(pl.DataFrame({"kwh": [1]}))
+
+
+def test_meters_whose_ids_a_spreadsheet_has_rounded_are_not_taken_for_one(wattsift_cli, tmp_path):
+    path = save(tmp_path, lines("MPAN,time,kWh", lambda t, e: f"1.2E+12,{t:%FT%TZ},{e}\n1.2E+12,{t:%FT%TZ},2"))
+    assert "a spreadsheet has rounded" in wattsift_cli("inspect", path, "--keep-last", status=2).output

@@ -34,6 +34,11 @@ def test_nem12_records_that_would_be_lost_are_refused(tmp_path, row, cause):
         read(save(tmp_path, [*stream("E1", "kWh", 1), row]))
 
 
+def test_nem12_saved_again_with_decimal_commas(tmp_path):
+    rows = [row.replace(",", ";").replace(".", ",") for row in stream("E1", "kWh", 0.5)]
+    assert summarise(save(tmp_path, rows))["import_kwh"] == 24
+
+
 def entry(href, content, related=None):
     link = f'<link rel="related" href="{related}"/>' if related else ""
     return f'<entry><link rel="self" href="{href}"/>{link}<content>{content}</content></entry>'

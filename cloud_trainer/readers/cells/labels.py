@@ -1,7 +1,5 @@
 """Columns of text in which the same few values recur."""
 
-import unicodedata
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -26,8 +24,13 @@ def _distinct(cells: pl.Series) -> tuple[pl.Series, NDArray[np.uint32]]:
     return values, index.to_numpy()
 
 
-def identifier(cell: object) -> str:
-    """Without padding, a float's ".0", or the ="..." and ' that keep a spreadsheet from rounding it. "" if blank."""
-    text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-    bare = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
-    return unicodedata.normalize("NFC", bare)
+def identifiers(cells: pl.Series) -> pl.Series:
+    """Without padding, a float's ".0", or the ="..." and ' that keep a spreadsheet from rounding one. "" if blank."""
+    text = cells.cast(pl.String)
+    if cells.dtype.is_float():
+        text = cells.cast(pl.Int64, strict=False).cast(pl.String).zip_with(cells.abs() % 1 == 0, text).fill_null(text)
+    text = text.fill_null("")
+    if not text.str.contains(r"""^[='\s]|\s$|[^ -~]""").any():
+        return text
+    bare = text.str.replace_all(r"^[\s\x00]+|[\s\x00]+$", "").str.replace(r"""(?s)^="(.*)"$|^'""", "${1}")
+    return bare.str.normalize("NFC")

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import filterfalse
 
 BLANKS = frozenset({
     "", "-", "--", "?", "\N{EN DASH}", "\N{EM DASH}", "\\n", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none",
@@ -45,8 +46,16 @@ def is_blank(cell: str) -> bool:
     return cell.lower() in BLANKS
 
 
-@lru_cache(maxsize=4096)
 def shape(cell: str) -> Shape:
+    return Shape.NUMBER if _is_plain_number(cell) else _shape(cell)
+
+
+def _is_plain_number(cell: str) -> bool:
+    return cell.replace(".", "", 1).isdecimal()
+
+
+@lru_cache(maxsize=4096)
+def _shape(cell: str) -> Shape:
     text = cell[:80].lower().strip("=\"'")
     if text in BLANKS:
         return Shape.BLANK
@@ -59,15 +68,16 @@ def shape(cell: str) -> Shape:
 
 def usual_shape(cells: list[str]) -> Shape:
     """Of a column's sample. A stray word does not make a column of numbers text."""
+    if cells and all(map(_is_plain_number, cells[:40])):
+        return Shape.NUMBER
     shapes = Counter(map(shape, cells[:40]))
     return max(shapes, key=lambda each: (shapes[each], each != Shape.TEXT), default=Shape.BLANK)
 
 
 def affix(cells: list[str]) -> str:
     """The unit or currency sign that a column's numbers carry, in lower case, if they agree on one."""
-    found = {
-        match[0].strip() for cell in cells[:40] if shape(cell) == Shape.NUMBER if (match := _AFFIX.search(cell.lower()))
-    }
+    dressed = [cell for cell in filterfalse(_is_plain_number, cells[:40]) if shape(cell) == Shape.NUMBER]
+    found = {match[0].strip() for cell in dressed if (match := _AFFIX.search(cell.lower()))}
     return found.pop() if len(found) == 1 else ""
 
 

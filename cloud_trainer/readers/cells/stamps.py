@@ -1,5 +1,6 @@
 """Dates and times as they are spelt, to the seconds that a clock showed and the offset written beside them."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cloud_trainer.readers.cells.shapes import DATE, WEEKDAY
+from edge_agent.analysis.local_time import DAY_S
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 # Abbreviations that mean one thing. CST and IST do not.
@@ -21,7 +23,10 @@ _STAMP = (
     r" ?(?P<zone>[a-z]{1,4})? ?(?:(?P<sign>[+-])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)?(?:\[.*\])?)?$"
 )
 _COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:[ t]?([0-2]\d):?([0-5]\d):?([0-5]\d)?)?"
-_ISO_FORMATS = tuple(f"%Y-%m-%d{gap}%H:%M:%S%.f{zone}" for gap in "T " for zone in ("%#z", ""))
+_NUMERALS = re.compile(
+    r"(?:(?P<year_first>\d{4}(?P<one>[-/.])\d\d?[-/.]\d\d?)|\d\d?(?P<other>[-/.])\d\d?[-/.]\d{4})"
+    r"(?P<gap>[ T])\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?"
+)
 _SERIAL_DAYS_TO_1970 = 25_569
 
 
@@ -34,12 +39,29 @@ class Stamps(NamedTuple):
 
 def parse_stamps(cells: pl.Series, order: str) -> Stamps:
     """`order` places day, month and year in dates that begin with neither a full year nor a month's name."""
-    for iso in _ISO_FORMATS if order == "ymd" else ():
-        if cells.head(1).str.to_datetime(iso, strict=False, time_unit="us").has_nulls():
-            continue
-        times = cells.str.to_datetime(iso, strict=False, time_unit="us", cache=False)
-        if not times.has_nulls():
-            return typed_stamps(times)
+    pattern = _strptime_pattern(cells[0] or "", order) if len(cells) else None
+    if pattern is None:
+        return _any_spelling(cells, order)
+    # Rows spelt like the first go through the library's parser, which is many times faster.
+    wall, offset = typed_stamps(cells.str.to_datetime(pattern, strict=False, time_unit="us", cache=False))
+    offset = np.full(len(wall), 0.0 if pattern.endswith("Z") else offset[0])
+    if len(others := np.flatnonzero(~(wall >= 0))):
+        wall[others], offset[others] = _any_spelling(cells.gather(others), order)
+    return Stamps(wall, offset)
+
+
+def _strptime_pattern(cell: str, order: str) -> str | None:
+    match = _NUMERALS.fullmatch(cell)
+    if match is None or (order == "ymd" and not match["year_first"]):
+        return None
+    date = (match["one"] or match["other"]).join(
+        {"y": "%Y", "m": "%m", "d": "%d"}[part] for part in ("ymd" if match["year_first"] else order)
+    )
+    zone = {None: "", "Z": "Z"}.get(match["zone"], "%#z")
+    return f"{date}{match['gap']}%H:%M{':%S' * bool(match['seconds'])}{'%.f' * bool(match['fraction'])}{zone}"
+
+
+def _any_spelling(cells: pl.Series, order: str) -> Stamps:
     parsed = _fields(cells).lazy().select(wall=_date(order) + _time_of_day(), offset=_offset(), zone="zone").collect()
     unknown_zone = (parsed["zone"].is_not_null() & parsed["offset"].is_null()).to_numpy()
     return Stamps(np.where(unknown_zone, np.nan, parsed["wall"].to_numpy()), parsed["offset"].to_numpy())
@@ -55,7 +77,7 @@ def typed_stamps(times: pl.Series) -> Stamps:
 def counted_stamps(numbers: NDArray[np.float64], typical: float) -> Stamps:
     """Unix time in seconds or finer, or a spreadsheet's days. A typical value of the column tells which."""
     if 30_000 < typical < 70_000:
-        return Stamps(np.round((numbers - _SERIAL_DAYS_TO_1970) * 86_400), np.broadcast_to(np.nan, numbers.shape))
+        return Stamps(np.round((numbers - _SERIAL_DAYS_TO_1970) * DAY_S), np.broadcast_to(np.nan, numbers.shape))
     per_second = next((scale for scale in (1, 1e3, 1e6) if typical < 1e11 * scale), 1e9)
     return Stamps(numbers / per_second, np.broadcast_to(0.0, numbers.shape))
 
@@ -91,14 +113,14 @@ def _date(order: str) -> pl.Expr:
     month = pl.when(month_first).then(first).otherwise(second).str.head(3)
     day = pl.when(year_first).then(third).when(month_first).then(second).otherwise(first)
     text = pl.concat_str(year, month.replace(_MONTHS, [str(number) for number in range(1, 13)]), day, separator="-")
-    return text.str.to_date("%Y-%m-%d", strict=False).cast(pl.Float64) * 86_400
+    return text.str.to_date("%Y-%m-%d", strict=False).cast(pl.Float64) * DAY_S
 
 
 def _time_of_day() -> pl.Expr:
     hour = _number("hour").fill_null(0)
     hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "p"))
     seconds = hour * 3600 + _number("minute").fill_null(0) * 60 + _number("seconds").fill_null(0)
-    return pl.when(seconds <= 86_400).then(seconds)
+    return pl.when(seconds <= DAY_S).then(seconds)
 
 
 def _offset() -> pl.Expr:

@@ -13,6 +13,7 @@ from cloud_trainer.readers.files.sources import InputFile
 from wattsift_proto.errors import UserError
 
 PIECE_ROWS = 8_000_000
+_INDEX = "__index_level_"
 
 
 class ParquetSheet(Sheet):
@@ -24,12 +25,15 @@ class ParquetSheet(Sheet):
             self._parquet = pq.ParquetFile(file.path, read_dictionary=text, buffer_size=1 << 16, pre_buffer=False)
             self._groups = range(self._parquet.num_row_groups) if groups is None else groups
             self._sizes = [self._parquet.metadata.row_group(at).num_rows for at in range(self._parquet.num_row_groups)]
-            self._fields = self._parquet.schema_arrow.names
+            # pandas stores a nameless index last, under a name of its own. In CSV it is first, and has none.
+            self._fields = sorted(self._parquet.schema_arrow.names, key=lambda name: not name.startswith(_INDEX))
             self._check_width(len(self._fields))
-            self.names = self.headings = [name.strip() for name in self._fields]
+            if len(set(self._fields)) < len(self._fields):
+                raise UserError(f"{file} has two columns of the same name; rename one")
+            self.names = self.headings = ["" if name.startswith(_INDEX) else name.strip() for name in self._fields]
             self.preamble = []
             head = next(self._parquet.iter_batches(SAMPLE_ROWS), None)
-            rows = [] if head is None else _as_text(pl.DataFrame(head)).rows()
+            rows = [] if head is None else _as_text(pl.DataFrame(head.select(self._fields))).rows()
         self._take_sample([[(cell or "").strip() for cell in row] for row in rows])
 
     def pieces(self) -> list[range]:

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import zip_longest
 
 import polars as pl
 
 from cloud_trainer.readers import limits
-from cloud_trainer.readers.cells.shapes import is_blank, words
+from cloud_trainer.readers.cells.shapes import BLANKS, Shape, affix, usual_shape, words
 from cloud_trainer.readers.files.header import Row, find_header
 from cloud_trainer.readers.files.sources import InputFile
 from cloud_trainer.readers.findings import listed, quoted
@@ -31,6 +32,18 @@ class Sheet(ABC):
 
     def __init__(self, file: InputFile) -> None:
         self.file = file
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        """What each column's sample mostly holds."""
+        return [usual_shape(cells) for cells in self.sample]
+
+    @cached_property
+    def affixes(self) -> list[str]:
+        """The unit or currency sign that each column's numbers carry."""
+        return [
+            affix(cells) if usual == Shape.NUMBER else "" for cells, usual in zip(self.sample, self.shapes, strict=True)
+        ]
 
     @abstractmethod
     def chunks(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
@@ -65,10 +78,8 @@ class Sheet(ABC):
         return data
 
     def _take_sample(self, rows: list[Row]) -> None:
-        self.sample = [
-            [row[column] for row in rows if column < len(row) and not is_blank(row[column])]
-            for column in range(len(self.names))
-        ]
+        columns = zip_longest([""] * len(self.names), *rows, fillvalue="")
+        self.sample = [[cell for cell in column if cell.lower() not in BLANKS] for column in columns][: len(self.names)]
 
     def _check_width(self, columns: int) -> None:
         if columns > limits.MAX_COLUMNS:

@@ -8,19 +8,22 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import IO, Any
+from urllib.parse import unquote
 
+from cloud_trainer.inputs import note_inputs
 from cloud_trainer.readers import limits
 from cloud_trainer.readers.options import Source
 from wattsift_proto.errors import UserError
 
 _SUFFIX = re.compile(r"\.(csv|tsv|txt|dat|nem12|xml|parquet|pq|xlsx|xlsm|xls|ods|zip)(\.gz)?$|\.gz$", re.I)
 _DOWNLOAD_NUMBER = re.compile(r" ?\(\d+\)$")
+_PARTITION = re.compile(r"meter_?id=(.+)", re.I)
 _DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
@@ -96,11 +99,14 @@ def check_expansion(file: object, packed: float, unpacked: int) -> None:
 
 def find_files(source: Source) -> list[InputFile]:
     """In the order given, and by name within a folder or glob. Of two readings that conflict, the later stands."""
-    names = [source] if isinstance(source, str | os.PathLike) else source
+    if not isinstance(source, str | os.PathLike | Sequence | Iterator):
+        raise UserError(f"give the name of a file, not a {type(source).__name__}; a data frame can be saved as Parquet")
+    names = [source] if isinstance(source, str | os.PathLike) else list(source)
     paths = dict.fromkeys(path for name in names for path in _expand(os.fspath(name)))
-    files = [file for path in paths for file in members(path)] if paths else []
+    files = [file for path in paths for file in members(path)]
     if not files:
         raise UserError(f"{', '.join(map(str, names)) or 'the source'} holds no CSV, Parquet, xlsx or XML file")
+    note_inputs(paths)
     _name_meters(files)
     return files
 
@@ -139,24 +145,30 @@ def _open_archive(path: Path, modified: int, size: int) -> zipfile.ZipFile:
 def _expand(name: str) -> list[Path]:
     if not name:
         raise UserError("a file's name is empty")
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for a name such as ~$book.xlsx)
     if path.is_file():
         return [path]
     if path.is_dir():
         found = [each for each in path.rglob("*") if _is_data(each.relative_to(path)) and each.is_file()]
     elif path.exists():
         raise UserError(f"{name} is a pipe or a device, which cannot be read twice; save it as a file")
+    elif path.is_symlink():
+        raise UserError(f"{name} is a link to {path.readlink()}, which does not exist")
     elif matches := glob.glob(str(path), recursive=True):  # noqa: PTH207 (Path.glob takes no absolute pattern)
-        found = [each for match in matches for each in _expand(match)]
+        found = [each for match in matches if not _is_aside(PurePath(Path(match).name)) for each in _expand(match)]
     else:
         raise UserError(f"{name}: no such file or folder")
     return sorted(found, key=lambda each: _stem(str(each)))
 
 
 def _is_data(path: PurePath) -> bool:
-    """Not hidden, not a spreadsheet's lock file, and not the notes that come with a delivery."""
-    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-    return bool(_SUFFIX.search(path.name)) and not hidden and not path.name.lower().startswith(("readme", "licen"))
+    return bool(_SUFFIX.search(path.name)) and not _is_aside(path)
+
+
+def _is_aside(path: PurePath) -> bool:
+    """Hidden, a spreadsheet's lock file, or the notes that come with a delivery."""
+    hidden = any(part.startswith((".", "~$", "__MACOSX", "_SUCCESS")) for part in path.parts)
+    return hidden or path.name.lower().startswith(("readme", "licen"))
 
 
 def _stem(name: str) -> str:
@@ -164,9 +176,15 @@ def _stem(name: str) -> str:
 
 
 def _name_meters(files: list[InputFile]) -> None:
-    """By file name, less a browser's "(1)". Files of one name in different folders are told apart by folder."""
+    """By file name, less a browser's "(1)". Files of one name in different folders are told apart by folder.
+
+    Spark and Arrow move the column by which they partition a table into its folders' names, as in `meter_id=7/`.
+    """
     by_name = defaultdict(list)
     for file in files:
+        if partition := next(filter(None, map(_PARTITION.fullmatch, Path(str(file)).absolute().parent.parts)), None):
+            file.meter = unquote(partition[1])
+            continue
         place = PurePath(_DOWNLOAD_NUMBER.sub("", _stem(str(file.path.absolute()))), _stem(file.member or ""))
         by_name[place.name].append((file, place))
     for namesakes in by_name.values():

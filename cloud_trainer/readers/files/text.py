@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import IO
 
 import polars as pl
@@ -53,7 +54,7 @@ class TextSheet(Sheet):
     def _block(self, header: bytes, text: IO[str], row: int) -> bytes:
         """Whole rows in UTF-8, including those with a line break inside quotes."""
         # Small reads stay in the processor's cache.
-        pieces = [text.read(_PIECE_CHARACTERS).encode() for _ in range(BLOCK_CHARACTERS // _PIECE_CHARACTERS)]
+        pieces = islice(iter(lambda: text.read(_PIECE_CHARACTERS).encode(), b""), BLOCK_CHARACTERS // _PIECE_CHARACTERS)
         block = b"".join([header, *pieces, text.readline(limits.MAX_LINE_LENGTH + 1).encode()])
         start = 0
         while start + limits.MAX_LINE_LENGTH < len(block):
@@ -104,7 +105,7 @@ def split_rows(file: InputFile, lines: Iterator[str] | list[str], separator: str
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            yield [cell.strip() for cell in row], reader.line_num
+            yield [*map(str.strip, row)], reader.line_num
     except csv.Error as error:
         raise UserError(f"{file}, row {reader.line_num} cannot be read as CSV: {error}") from error
 

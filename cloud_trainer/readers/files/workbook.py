@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 import fastexcel
 import polars as pl
@@ -14,8 +15,7 @@ from cloud_trainer.readers.files.sources import InputFile, archive_entries
 from cloud_trainer.readers.findings import listed, quoted
 from wattsift_proto.errors import UserError
 
-_CELL_COLUMN = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{1,7})\d""")
-_CELL_ROW = re.compile(rb"""\sr\s*=\s*["'][A-Za-z]*(\d{1,12})""")
+_PLACE = re.compile(rb"""r(?<=\sr)\s*=\s*["']([A-Za-z]{0,7})(\d{1,12})""")
 
 
 class WorkbookSheet(Sheet):
@@ -42,8 +42,9 @@ def _check_extent(member: InputFile) -> None:
     with member.open() as stream:
         while block := stream.read(1 << 20):
             text, tail = tail + block, block[-64:]
-            rows = max([rows, *map(int, set(_CELL_ROW.findall(text)))])
-            columns = max([columns, *map(_column_number, set(_CELL_COLUMN.findall(text)))])
+            places = _PLACE.findall(text)
+            rows = max([rows, *map(int, set(map(itemgetter(1), places)))])
+            columns = max([columns, *map(_column_number, set(map(itemgetter(0), places)))])
             if rows * columns > limits.MAX_SHEET_CELLS:
                 raise UserError(
                     f"{member.path} has a sheet of {rows:,} rows by {columns:,} columns, and the limit is "

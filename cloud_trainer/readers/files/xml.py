@@ -1,7 +1,9 @@
 """XML, parsed as a stream and within limits."""
 
 from collections.abc import Iterator
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from functools import lru_cache
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import XMLParser
@@ -11,52 +13,54 @@ from cloud_trainer.readers.files.sources import InputFile
 from wattsift_proto.errors import UserError
 
 
-class _Builder(TreeBuilder):
-    """Drops namespaces, and hands over the wanted elements instead of keeping them in the tree."""
-
-    def __init__(self, file: InputFile, wanted: tuple[str, ...]) -> None:
-        super().__init__()
-        self._file, self._wanted = file, wanted
-        self._open: list[Element] = []
-        self.finished: list[Element] = []
-        self.tags = 0
-
-    def start(self, tag: str, attrs: dict[str, str], /) -> Element:
-        if len(self._open) >= limits.MAX_XML_DEPTH:
-            raise UserError(f"{self._file} nests elements deeper than the limit of {limits.MAX_XML_DEPTH}")
-        self.tags += 1
-        self._open.append(super().start(tag.rpartition("}")[2], attrs))
-        return self._open[-1]
-
-    def end(self, tag: str, /) -> Element:
-        element = super().end(self._open.pop().tag)
-        if element.tag in self._wanted:
-            self.finished.append(element)
-        if self._open and (element.tag in self._wanted or not any(each.tag in self._wanted for each in self._open)):
-            del self._open[-1][-1]
-        return element
-
-
 def elements(file: InputFile, wanted: tuple[str, ...]) -> Iterator[Element]:
-    """Those with these local names, as each ends. One that lies within another comes first, and is not in it."""
-    builder = _Builder(file, wanted)
-    parser = XMLParser(target=builder)
+    """Those with these names, without namespaces, as each ends. One within another comes first, and is not in it."""
+    ancestors: list[Element] = []
+    wanted_ancestors = 0
+    for events in _events(file):
+        for event, element in events:
+            if event == "start":
+                if len(ancestors) >= limits.MAX_XML_DEPTH:
+                    raise UserError(f"{file} nests elements deeper than the limit of {limits.MAX_XML_DEPTH}")
+                element.tag = _local_name(element.tag)
+                wanted_ancestors += element.tag in wanted
+                ancestors.append(element)
+                continue
+            ancestors.pop()
+            if is_wanted := element.tag in wanted:
+                wanted_ancestors -= 1
+                yield element
+            if ancestors and (is_wanted or not wanted_ancestors):
+                ancestors[-1].remove(element)
+
+
+@lru_cache(maxsize=256)
+def _local_name(tag: str) -> str:
+    return tag.rpartition("}")[2]
+
+
+def _events(file: InputFile) -> Iterator[list[Any]]:
+    """The starts and ends of elements, a block of the file at a time."""
+    parser: XMLPullParser[Element] = XMLPullParser(("start", "end"))
+    # Entities can be declared only above the first element, so the slow parser that refuses them need read no further.
+    guard: Any = XMLParser()
     quiet = 0
     try:
         with file.open() as stream:
-            block = stream.read(1 << 16).lstrip()
+            block = stream.read(1 << 14).lstrip()
             while block:
-                builder.tags = 0
+                if guard:
+                    guard.feed(block)
                 parser.feed(block)
-                quiet = 0 if builder.tags else quiet + len(block)
+                events = list(parser.read_events())
+                guard, quiet = (None, 0) if events else (guard, quiet + len(block))
                 if quiet > limits.MAX_XML_TOKEN_BYTES:
                     raise UserError(f"{file} has text longer than the limit of {limits.MAX_XML_TOKEN_BYTES:,} bytes")
-                yield from builder.finished
-                builder.finished.clear()
-                block = stream.read(1 << 16)
+                yield events
+                block = stream.read(1 << 14)
         parser.close()
+        yield list(parser.read_events())
     except DefusedXmlException as error:
         raise UserError(f"{file} declares XML entities, and the limit for their expansion is none") from error
     except (ParseError, ValueError, LookupError) as error:
         raise UserError(f"{file} is not well-formed XML ({error}); download it again") from error
-    yield from builder.finished

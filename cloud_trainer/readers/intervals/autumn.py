@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from cloud_trainer.readers.intervals.axis import Ints
+from edge_agent.analysis.local_time import DAY_S
 
 
 def settle_repeated_hour(rows: pl.DataFrame) -> Ints:
@@ -22,7 +23,7 @@ def settle_repeated_hour(rows: pl.DataFrame) -> Ints:
         .sort(pl.when("newest_first").then(-pl.col("index").cast(pl.Int64)).otherwise("index"))
     )
     # No zone changes its clocks near 13:30 UTC on a Wednesday, where these weeks divide.
-    night = ("meter", "file", (pl.col("early") + 37_800) // (7 * 86_400))
+    night = ("meter", "file", (pl.col("early") + 37_800) // (7 * DAY_S))
     stamp = ("meter", "file", "early")
     doubtful = doubtful.with_columns(
         step=pl.col("early").diff().fill_null(1).over(night),

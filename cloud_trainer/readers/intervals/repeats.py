@@ -1,5 +1,6 @@
 """Making overlapping readings count once."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from wattsift_proto.errors import UserError
 _CONFLICTS_IN_A_FILE = 0.005
 _CONFLICTS_BETWEEN_FILES = 0.4
 _FEW_CONFLICTS = 3
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d\d")
 
 
 class Repeats:
@@ -45,6 +47,12 @@ class Repeats:
 
     def _report(self, intervals: Intervals, conflicts: Ints) -> None:
         within = intervals.file[conflicts] == intervals.file[conflicts + 1]
+        for meter in np.unique(series_at(intervals.start[conflicts[within]])).tolist():
+            if _ROUNDED_ID.fullmatch(self._meters[meter]):
+                raise UserError(
+                    f"{self._files[intervals.file[conflicts[within][0]]]}: a spreadsheet has rounded several meters' "
+                    f"ids to {quoted(self._meters[meter])}; use the file as it was first exported"
+                )
         if not self._options.keep_last:
             if within.sum() > max(_FEW_CONFLICTS, _CONFLICTS_IN_A_FILE * len(intervals.start)):
                 raise UserError(

@@ -68,9 +68,9 @@ class GreenButtonReader:
 
     def _reading(self, element: Element) -> list[float]:
         """The unit and its multiplier are the reading type's. Some feeds repeat a wrong one here."""
-        cells = [
-            (element.findtext(path) or "").strip() for path in ("timePeriod/start", "timePeriod/duration", "value")
-        ]
+        period = element.find("timePeriod")
+        times = ("", "") if period is None else (period.findtext("start", ""), period.findtext("duration", ""))
+        cells = (times[0].strip(), times[1].strip(), element.findtext("value", "").strip())
         if not cells[2]:
             self._findings.leave_out("without a value", 1)
             return []

@@ -2,7 +2,7 @@
 
 import re
 
-from cloud_trainer.readers.cells.shapes import Shape, usual_shape, words
+from cloud_trainer.readers.cells.shapes import Shape, words
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.layouts import vocabulary
 from cloud_trainer.readers.layouts.channels import Flow, flow_in
@@ -21,7 +21,7 @@ def find_meter_column(sheet: Sheet, times: TimeColumns, options: ReadOptions) ->
         for column, name in enumerate(sheet.names):
             cells = sheet.sample[column]
             if cells and column not in times.all_columns and pattern.fullmatch(words(name)):
-                numbers = usual_shape(cells) == Shape.NUMBER and len(set(cells)) > len(cells) / 2 and one_series
+                numbers = sheet.shapes[column] == Shape.NUMBER and len(set(cells)) > len(cells) / 2 and one_series
                 if words(name) == "meter id" or not numbers:  # Those would be row numbers, or readings.
                     return column
     return None
@@ -30,11 +30,18 @@ def find_meter_column(sheet: Sheet, times: TimeColumns, options: ReadOptions) ->
 def find_label_columns(sheet: Sheet, taken: set[int]) -> list[int]:
     """Columns that say row by row what is measured: by their name, or since every cell names a direction."""
 
-    def is_label(name: str, cells: list[str]) -> bool:
-        texts = [words(cell) for cell in set(cells)]
+    def is_label(name: str, cells: list[str], usual: Shape) -> bool:
         if vocabulary.LABEL_COLUMN.fullmatch(name) and name != "description":
-            return not cells or usual_shape(cells) == Shape.TEXT or "obis" in name
-        flows = {None if re.fullmatch(r"[a-z]{1,2}\d?", text) else flow_in(text) for text in texts}
+            return not cells or usual == Shape.TEXT or "obis" in name
+        if not cells or _direction(cells[0]) is None:
+            return False
+        flows = set(map(_direction, set(cells)))
         return None not in flows and bool(flows & {Flow.IMPORT, Flow.EXPORT}) and not vocabulary.OTHER.search(name)
 
-    return [at for at, name in enumerate(sheet.names) if at not in taken and is_label(words(name), sheet.sample[at])]
+    columns = enumerate(zip(map(words, sheet.names), sheet.sample, sheet.shapes, strict=True))
+    return [at for at, column in columns if at not in taken and is_label(*column)]
+
+
+def _direction(cell: str) -> Flow | None:
+    """A code as short as E1 could be anything."""
+    return None if re.fullmatch(r"[a-z]{1,2}\d?", words(cell)) else flow_in(words(cell))

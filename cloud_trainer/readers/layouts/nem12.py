@@ -13,6 +13,7 @@ from cloud_trainer.readers.findings import Findings, quoted
 from cloud_trainer.readers.layouts.channels import KILO, Block, Channel, Flow, Kind, is_power, unit_in
 from cloud_trainer.readers.layouts.times import LATEST_S
 from cloud_trainer.readers.options import ReadOptions
+from edge_agent.analysis.local_time import DAY_S
 from wattsift_proto.errors import UserError
 
 # Market time is Australian Eastern Standard Time all year, in every state.
@@ -37,7 +38,7 @@ class Nem12Reader:
         details: Row = []
         records: list[Row] = []
         for row, line in self._sheet.rows():
-            if not any(row) or (not details and row[0] not in (*_RECORDS, "250")):
+            if not any(row) or row[0].startswith("```") or (not details and row[0] not in (*_RECORDS, "250")):
                 continue
             self._check(row, line, details)
             if records and (row[0] == "200" or (row[0] == "300" and len(records) >= _DAYS_AT_ONCE)):
@@ -46,7 +47,8 @@ class Nem12Reader:
             if row[0] == "200":
                 details = row
             elif row[0] in ("300", "400"):
-                records.append([*row, "", "", "", ""])
+                cells = row if self._sheet.decimal_point else [cell.replace(",", ".") for cell in row]
+                records.append([*cells, "", "", "", ""])
         if records:
             yield self._blocks(details, records)
         self._findings.understood(str(self._sheet.file), "NEM12: E streams are import and B export, at UTC+10")
@@ -84,14 +86,12 @@ class Nem12Reader:
             raise UserError(f"{self._sheet.file}: the unit {quoted(details[7])} is unknown; give --unit kWh or Wh")
 
         days = [row for row in records if row[0] == "300"]
-        midnights = np.array([each.t_start for each in readings[:: 86_400 // seconds]], "datetime64[s]").astype(
-            np.int64
-        )
-        times = (midnights[:, None] + np.arange(0, 86_400, seconds)).ravel() - _MARKET_OFFSET_S
+        midnights = np.array([each.t_start for each in readings[:: DAY_S // seconds]], "datetime64[s]")
+        times = (midnights.astype(np.int64)[:, None] + np.arange(0, DAY_S, seconds)).ravel() - _MARKET_OFFSET_S
         values = np.array([None if each.quality_method[:1] == "N" else each.read_value for each in readings], float)
         known = np.isfinite(values) & (times > 0) & (times < LATEST_S)
         for position in np.flatnonzero(~known).tolist():
-            day, slot = divmod(position, 86_400 // seconds)
+            day, slot = divmod(position, DAY_S // seconds)
             self._account_for(days[day][1], days[day][2 + slot])
         rows = pl.DataFrame({"time": times[known], "value": values[known] * KILO[unit]})
         channel = Channel(flow, Kind.POWER if is_power(unit) else Kind.ENERGY, suffix, standard=True)

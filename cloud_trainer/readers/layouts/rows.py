@@ -58,8 +58,9 @@ class Rows:
         """`positions` count through the columns' cells, one column after another."""
         if len(positions):
             at, row = divmod(positions[0], len(chunk))
-            problem = f"{quoted(chunk[str(columns[at])][row])} is not a number"
-            if shape(str(chunk[str(columns[at])][row])) == Shape.NUMBER:
+            cell = str(chunk[str(columns[at])][row]).strip()
+            problem = f"{quoted(cell)} is not a number"
+            if shape(cell) == Shape.NUMBER and any(map(str.isdigit, cell)):
                 problem += " in the style of the others"
             self.unreadable(chunk["row"][row], columns[at], problem, len(positions))
 

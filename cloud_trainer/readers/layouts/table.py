@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cloud_trainer.readers.cells.labels import distinct, identifier
+from cloud_trainer.readers.cells.labels import distinct, identifiers
 from cloud_trainer.readers.cells.numbers import decimal_mark, parse_numbers
-from cloud_trainer.readers.cells.shapes import affix
 from cloud_trainer.readers.cells.wall_clock import Instants
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.findings import Findings, listed, quoted
@@ -22,9 +21,9 @@ from cloud_trainer.readers.layouts.time_columns import find_time_columns, is_tim
 from cloud_trainer.readers.layouts.times import SKIPPED, TimeReader
 from cloud_trainer.readers.layouts.value_columns import Values, find_values
 from cloud_trainer.readers.options import ReadOptions
+from edge_agent.analysis.local_time import DAY_S
 from wattsift_proto.errors import UserError
 
-_DAY_S = 86_400
 _BETWEEN_LABELS = "\x1f"
 
 
@@ -39,8 +38,9 @@ class TableReader:
         self._values = find_values(sheet, times, {*taken, *self._labels}, self._meter is not None, options)
         self._value_columns = [column for values in self._values for column in values.columns]
         self._interpreter = Interpreter(sheet, options, ends=times.ends)
-        self._start = TimeReader(sheet, times.moment, options, ends=times.ends)
-        self._end = TimeReader(sheet, times.end, options, ends=True) if times.end else None
+        shared = self._meter is not None or bool(self._labels)
+        self._start = TimeReader(sheet, times.moment, options, ends=times.ends, shared=shared)
+        self._end = TimeReader(sheet, times.end, options, ends=True, shared=shared) if times.end else None
         self._channels: dict[str, None] = {}
         self._ask_all_at_once()
 
@@ -103,7 +103,7 @@ class TableReader:
         with np.errstate(invalid="ignore"):
             length = np.round(end.time - start.time)
         if not is_timed(self._sheet, self._times.end) and not np.isin(end.time[length > 0], start.time).any():
-            length += _DAY_S  # The last day is named, not the day after.
+            length += DAY_S  # The last day is named, not the day after.
         length[~((length > 0) & (length < 2**31)) | (start.shift != 0) | (end.shift != 0)] = 0
         # So may the last second or minute be.
         return np.asarray(length + (length % 60 == 59) + 60 * (length % 300 == 240) * (length > 240), np.int32)
@@ -117,13 +117,13 @@ class TableReader:
             index = _for_each_column(index, len(chunk) * len(values.columns))
         else:
             return [self._sheet.file.meter], np.zeros(len(chunk) * len(values.columns), np.uint32)
-        return [identifier(name) for name in names.to_list()], index
+        return identifiers(names).to_list(), index
 
     def _numbers(self, values: Values, chunk: pl.DataFrame) -> pl.Series:
         """The cells of these columns, one column after another."""
         cells = [chunk[str(column)] for column in values.columns]
         kind = pl.Float64 if all(each.dtype.is_numeric() for each in cells) else pl.String
-        unit = affix(self._sheet.sample[values.columns[0]])
+        unit = self._sheet.affixes[values.columns[0]]
         numbers, unreadable = parse_numbers(
             pl.concat((each.cast(kind) for each in cells), rechunk=True), self._decimal, unit
         )

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cloud_trainer.readers.cells.shapes import DAY_ZERO, Shape, shape, usual_shape, words
+from cloud_trainer.readers.cells.shapes import DAY_ZERO, Shape, shape, words
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.findings import listed
 from cloud_trainer.readers.layouts import vocabulary
 from cloud_trainer.readers.layouts.channels import without_unit
 from cloud_trainer.readers.options import ReadOptions
+from edge_agent.analysis.local_time import DAY_S
 from wattsift_proto.errors import UserError
 
 _TIME_OF_DAY = re.compile(
@@ -46,9 +47,7 @@ class TimeColumns:
 
 
 def find_time_columns(sheet: Sheet, options: ReadOptions) -> TimeColumns:
-    if any(
-        shape(name) == usual_shape(cells) == Shape.DATE for name, cells in zip(sheet.names, sheet.sample, strict=True)
-    ):
+    if any(usual == Shape.DATE == shape(name) for name, usual in zip(sheet.names, sheet.shapes, strict=True)):
         raise UserError(f"{sheet.file} has no header; add a first row of names, such as meter_id,timestamp,kwh")
     dates, clocks = _columns_of_times(sheet, options)
     named = [sheet.column(name, "--time-column") for name in options.time_column]
@@ -80,7 +79,7 @@ def is_timed(sheet: Sheet, moment: Moment) -> bool:
 def _columns_of_times(sheet: Sheet, options: ReadOptions) -> tuple[list[int], list[int]]:
     dates, clocks = [], []
     for column, name in enumerate(sheet.names):
-        usual, text = usual_shape(sheet.sample[column]), words(name)
+        usual, text = sheet.shapes[column], words(name)
         named = vocabulary.TIME.search(text) or vocabulary.START.fullmatch(text) or vocabulary.END.fullmatch(text)
         if usual == Shape.DATE or (usual == Shape.NUMBER and named and _counts_time(text, sheet.sample[column])):
             dates.append(column)
@@ -155,12 +154,12 @@ def _slots(sheet: Sheet, dates: Sequence[int]) -> tuple[dict[int, int], bool]:
         seconds = list(slots.values())
         if seconds[0] > seconds[1] > seconds[2] or any(match and match[4] for match in matches.values()):
             return slots, False
-        ends = seconds[0] != 0 and seconds[-1] in (0, 86_400)
-        return {column: each or 86_400 * ends for column, each in slots.items()}, ends
+        ends = seconds[0] != 0 and seconds[-1] in (0, DAY_S)
+        return {column: each or DAY_S * ends for column, each in slots.items()}, ends
     numbered = {at: int(match[1]) for at, name in others.items() if (match := vocabulary.SLOT.fullmatch(words(name)))}
     first = min(numbered.values(), default=0)
     if len(numbered) in _SLOTS_A_DAY and sorted(numbered.values()) == list(range(first, first + len(numbered))):
-        return {column: (number - first) * 86_400 // len(numbered) for column, number in numbered.items()}, False
+        return {column: (number - first) * DAY_S // len(numbered) for column, number in numbered.items()}, False
     return {}, False
 
 

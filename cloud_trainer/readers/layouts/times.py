@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from cloud_trainer.readers.cells.labels import distinct
 from cloud_trainer.readers.cells.numbers import parse_numbers
-from cloud_trainer.readers.cells.shapes import DAY_ZERO, Shape, usual_shape
+from cloud_trainer.readers.cells.shapes import DAY_ZERO, Shape
 from cloud_trainer.readers.cells.stamps import Stamps, counted_stamps, date_orders, parse_stamps, typed_stamps
 from cloud_trainer.readers.cells.wall_clock import Instants, WallClock
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.findings import quoted
 from cloud_trainer.readers.layouts.time_columns import Moment
 from cloud_trainer.readers.options import ReadOptions
+from edge_agent.analysis.local_time import DAY_S
 from wattsift_proto.errors import UserError
 
 LATEST_S = 2**32
@@ -28,10 +29,11 @@ _SPAN = r"(\d\d?:\d\d(?::\d\d)?(?: ?[apAP][mM])?)(?:\s(?:-|to|\u2013)\s\d.*{})$"
 
 
 class TimeReader:
-    def __init__(self, sheet: Sheet, moment: Moment, options: ReadOptions, *, ends: bool) -> None:
-        self._sheet, self._moment, self._options, self._ends = sheet, moment, options, ends
+    def __init__(self, sheet: Sheet, moment: Moment, options: ReadOptions, *, ends: bool, shared: bool = False) -> None:
+        """`shared` says that many rows are likely to have each stamp."""
+        self._sheet, self._moment, self._options, self._ends, self._shared = sheet, moment, options, ends, shared
         sample = sheet.sample[moment.date]
-        self._counted = usual_shape(sample) == Shape.NUMBER and not _COMPACT.fullmatch(sample[0])
+        self._counted = sheet.shapes[moment.date] == Shape.NUMBER and not _COMPACT.fullmatch(sample[0])
         self._decimal = "," if self._counted and any("," in cell for cell in sample) else "."
         self._known: tuple[pl.Enum, Instants] | None = None
         self.zone: str | None = None
@@ -58,8 +60,10 @@ class TimeReader:
             return self._instants(typed_stamps(cells))
         if len(self._moment.columns) == 1 and self._counted:
             return self._instants(self._count(cells))
-        # Meters share their stamps, so each is parsed once, and the next chunk usually has the same ones.
         text = self._text(chunk)
+        if not self._shared:
+            return self._instants(self._parse(text))
+        # Meters share their stamps, so each is parsed once, and the next chunk usually has the same ones.
         index = text.cast(self._known[0], strict=False) if self._known else None
         if self._known and index is not None and not index.has_nulls():
             instants, rows = self._known[1], index.to_physical().to_numpy()
@@ -98,7 +102,7 @@ class TimeReader:
         return date
 
     def _serial_dates(self, cells: pl.Series) -> pl.Series:
-        days = pl.Series(self._count(cells).wall // 86_400).cast(pl.Int32, strict=False)
+        days = pl.Series(self._count(cells).wall // DAY_S).cast(pl.Int32, strict=False)
         return days.cast(pl.Date).cast(pl.String).fill_null("")
 
     def _parse(self, texts: pl.Series) -> Stamps:
@@ -111,7 +115,7 @@ class TimeReader:
     @cached_property
     def _span(self) -> str | None:
         cells = self._sheet.sample[self._moment.date if self._moment.clock is None else self._moment.clock]
-        tails = {match[1] for cell in cells if (match := re.search(r":\d\d-(\d\d?:\d\d)$", cell))}
+        tails = set(re.findall(r":\d\d-(\d\d?:\d\d)$", "\n".join(cells), re.MULTILINE))
         pattern = _SPAN.format(r"|-\d\d?:\d\d" if len(tails) > 2 and "T" not in cells[0] else "")
         return pattern if any(re.search(pattern, cell) for cell in cells[:5]) else None
 
@@ -121,7 +125,7 @@ class TimeReader:
         if self._options.date_order:
             return self._options.date_order
         column, sample = self._moment.date, self._sheet.sample[self._moment.date]
-        if all(re.match(r"\d{4}", cell) for cell in sample):
+        if all(len(cell) > 3 and cell[:4].isdecimal() for cell in sample):
             return "ymd"
         orders = date_orders(self._starts(pl.Series(sample)))
         if orders is None:

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from cloud_trainer.readers.cells.shapes import Shape, affix, usual_shape, words
+from cloud_trainer.readers.cells.shapes import Shape, words
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.findings import listed
 from cloud_trainer.readers.layouts import vocabulary
@@ -34,10 +34,10 @@ def find_values(
     sheet: Sheet, times: TimeColumns, taken: set[int], has_meter: bool, options: ReadOptions
 ) -> list[Values]:
     units = [at for at, name in enumerate(sheet.names) if vocabulary.UNIT_COLUMN.fullmatch(words(name))]
-    units = [at for at in units if usual_shape(sheet.sample[at]) != Shape.NUMBER]
+    units = [at for at in units if sheet.shapes[at] != Shape.NUMBER]
 
     def single(column: int) -> Values:
-        heading = words(f"{sheet.headings[column]} {affix(sheet.sample[column])}")
+        heading = words(f"{sheet.headings[column]} {sheet.affixes[column]}")
         # Of several, the one that is filled in the same rows, or else the next to the right.
         nearest = sorted(units, key=lambda at: (abs(len(sheet.sample[at]) - len(sheet.sample[column])), at < column))
         unit_column = nearest[0] if nearest and not unit_in(heading) else None
@@ -58,7 +58,7 @@ def find_values(
         single(column)
         for column in range(len(sheet.names))
         if column not in taken and column not in units and sheet.names[column]
-        if usual_shape(sheet.sample[column]) in (Shape.NUMBER, Shape.BLANK)
+        if sheet.shapes[column] in (Shape.NUMBER, Shape.BLANK)
     ]
     numeric = [each for each in numeric if not _is_calendar(each.heading, sheet.sample[each.columns[0]])]
     sites = [
@@ -110,7 +110,7 @@ def _by_meter(sheet: Sheet, columns: list[Values]) -> list[Values]:
     for each in columns:
         # Only words as plain as these say a direction; "B2" and "Solar Street 4" are names.
         flow = Flow.EXPORT if re.search(r"\bexport", each.heading) else None
-        groups.setdefault((unit_in(each.heading) or "", flow, affix(sheet.sample[each.columns[0]])), []).append(each)
+        groups.setdefault((unit_in(each.heading) or "", flow, sheet.affixes[each.columns[0]]), []).append(each)
     return [
         Values(
             [each.columns[0] for each in group],
