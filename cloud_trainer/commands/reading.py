@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from cloud_trainer.cluster import connect
+from cloud_trainer.inputs import guarding_inputs
 from cloud_trainer.readers.options import CHOICES, ReadOptions
 
 Command = Callable[..., Any]
@@ -44,7 +45,8 @@ def read_options(command: Command, *, listed: bool = False) -> Command:
     @functools.wraps(command)
     def with_options(*args: Any, **kwargs: Any) -> Any:
         given = {field.name: value for field in fields(ReadOptions) if (value := kwargs.pop(field.name)) is not None}
-        return command(*args, options=ReadOptions(**given), **kwargs)
+        with guarding_inputs():
+            return command(*args, options=ReadOptions(**given), **kwargs)
 
     for name, settings in reversed(_FLAGS.items()):
         choice: dict[str, Any] = {"type": _Choice(CHOICES[name])} if name in CHOICES else {}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from cloud_trainer.inputs import check_not_an_input
 
 
 @contextmanager
@@ -16,8 +16,11 @@ def output_folder(folder: Path) -> Iterator[Path]:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     with tempfile.TemporaryDirectory(prefix=".wattsift-", dir=existing) as draft:
         yield Path(draft)
+        files = list(Path(draft).iterdir())
+        for file in files:
+            check_not_an_input(folder / file.name)
         folder.mkdir(parents=True, exist_ok=True)
-        for file in Path(draft).iterdir():
+        for file in files:
             file.replace(folder / file.name)
 
 
@@ -27,10 +30,13 @@ def output_file(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # a pipe or a device, which a rename would destroy
         yield path
         return
+    path = path.resolve() if path.is_symlink() else path
     with output_folder(path.parent) as draft:
         yield draft / path.name
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
+    from pydantic_core import to_jsonable_python
+
     plain = to_jsonable_python(summary, inf_nan_mode="null", fallback=lambda array: array.tolist())
     (folder / "summary.json").write_text(json.dumps(plain, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

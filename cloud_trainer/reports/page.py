@@ -83,9 +83,12 @@ class Report:
 
     def save(self, folder: Path) -> None:
         page = _TEMPLATES.get_template("report.html").render(
-            title=self._title, subtitle=self._subtitle, blocks=self._blocks, plotly=get_plotlyjs()
+            title=self._title, subtitle=self._subtitle, blocks=self._blocks
         )
-        (folder / "report.html").write_text(page, encoding="utf-8")
+        # The library is 5 MB, which the template engine would copy several times.
+        before, after = page.split("<script></script>")
+        with (folder / "report.html").open("w", encoding="utf-8") as file:
+            file.writelines([before, "<script>", get_plotlyjs(), "</script>", after])
 
 
 def _shown(value: object) -> str:

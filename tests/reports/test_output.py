@@ -9,6 +9,7 @@ import pytest
 from cloud_trainer.reports.output import output_file, output_folder, write_summary
 from cloud_trainer.reports.page import Report, plot_text
 from cloud_trainer.reports.tables import write_csv
+from tests.support.files import save
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>%{y}"
 
@@ -47,3 +48,21 @@ def test_a_report_shows_names_as_text_and_needs_no_network(tmp_path, browser):
     page.goto((tmp_path / "report.html").as_uri())
     assert [page.text_content(each) for each in ("h1", "td", ".legendtext")] == [MARKUP] * 3
     assert requests == [page.url]
+
+
+@pytest.mark.parametrize("out", ["mains.csv", "link.csv"])
+def test_output_never_replaces_an_input(wattsift_cli, tmp_path, out):
+    mains = save(
+        tmp_path, ["timestamp,mains", *(f"{1_700_000_000 + 30 * step},100" for step in range(99))], "mains.csv"
+    )
+    (tmp_path / "link.csv").symlink_to(mains)
+    before = mains.read_text()
+    assert "one of the inputs" in wattsift_cli("disaggregate", mains, "--out", tmp_path / out, status=2).output
+    assert mains.read_text() == before
+
+
+def test_output_goes_through_a_link(tmp_path):
+    (tmp_path / "link.csv").symlink_to(save(tmp_path, ["old"], "real.csv"))
+    with output_file(tmp_path / "link.csv") as draft:
+        draft.write_text("new")
+    assert (tmp_path / "real.csv").read_text() == "new"
