@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,15 +21,16 @@ from cloud_trainer.readers.files.formats import open_sheet
 from cloud_trainer.readers.files.sources import find_files
 from cloud_trainer.readers.findings import listed, quoted
 from cloud_trainer.readers.options import ReadOptions, Source
-from cloud_trainer.readers.profiles import read_profiles, site_time
+from cloud_trainer.readers.profiles import Profiles, read_profiles, site_time
 from cloud_trainer.readers.readings import meter_rows, open_readings
 from cloud_trainer.readers.tables import find_column
 from cloud_trainer.segmentation.attributes import read_attributes, read_sites
+from edge_agent.analysis.local_time import DAY_S
 from edge_agent.analysis.segments.representation import Attributes
-from edge_agent.analysis.segments.scorer import SegmentScorer
 from wattsift_proto.errors import UserError
-from wattsift_proto.model_file import load_model
-from wattsift_proto.segment_model import SegmentSpec
+
+if TYPE_CHECKING:
+    from cloud_trainer.segmentation.scoring import SegmentModel
 
 SELECTION_FILE = "households.csv"
 
@@ -56,7 +57,7 @@ def survey(
     progress: Progress = silent,
 ) -> Survey:
     """`shares` overrides the assumed ones, by the name of a segment or an appliance, or "default"."""
-    segment_model = load_model(SegmentSpec, model) if model else None
+    segment_model = _load_model(model) if model else None
     profiles = read_profiles(readings, options, progress=progress)
     profiles.findings.warn()
     kw = window.mean_kw(profiles.states)
@@ -66,12 +67,14 @@ def survey(
             "check --days and --season"
         )
     side_options = options.for_other_files()
-    known = read_attributes(attributes, side_options, profiles.ids) if attributes else []
-    segments: Sequence[str | None] | None = _attribute(known, "segment")
+    wanted = [each.name for each in segment_model.spec.features if each.attribute] if segment_model else []
+    known = read_attributes(attributes, side_options, profiles.ids, wanted) if attributes else []
+    segments, opted_out = _attribute(known, "segment"), _opted_out(known, attributes)
+    if attributes and segments is None and opted_out is None and not wanted:
+        raise UserError(f"{attributes} has no column opted_out or segment, so nothing in it would be used; rename one")
     by_segment = {}
     if segment_model:
-        scores = SegmentScorer(segment_model).score(profiles.states, known or None)
-        segments = [segment_model.spec.segments[best].name for best in scores.probabilities.argmax(axis=1)]
+        segments = _scored_segments(segment_model, profiles, known)
         by_segment = segment_shares(segment_model.spec.segments)
     columns = _appliance_columns(appliances, side_options) if appliances else {}
     assumed = _edited(Shares(segments=by_segment), shares or {}, set(segments or ()), set(columns))
@@ -82,8 +85,25 @@ def survey(
         for name, column in columns.items()
         if appliances and name in assumed.appliances
     }
-    candidates = Candidates(profiles.ids, kw, segments, appliance_kw, _opted_out(known, attributes))
+    candidates = Candidates(profiles.ids, kw, segments, appliance_kw, opted_out)
     return Survey(candidates, assumed, window.day_curves(profiles.states))
+
+
+def _load_model(folder: Path) -> "SegmentModel":
+    from cloud_trainer.segmentation.scoring import segment_model
+
+    model = segment_model(folder)
+    if model.spec.representation == "table":
+        raise UserError(f"{folder} was trained with --table, so it cannot score readings; leave out --model")
+    return model
+
+
+def _scored_segments(model: "SegmentModel", profiles: Profiles, known: Sequence[Attributes]) -> list[str | None]:
+    from edge_agent.analysis.segments.scorer import SegmentScorer
+
+    scores = SegmentScorer(model).score(profiles.states, known or None)
+    best = zip(scores.probabilities.argmax(axis=1), np.isnan(scores.log_density), strict=True)
+    return [None if faulty else model.spec.segments[index].name for index, faulty in best]
 
 
 def _attribute(known: Sequence[Attributes], *names: str) -> list[str | None] | None:
@@ -198,7 +218,7 @@ def _read_groups(path: Path, options: ReadOptions) -> tuple[list[str], NDArray[n
 
 
 def _batch_kw(periods: NDArray[np.int64], ids: list[str], batch: pl.DataFrame) -> dict[str, NDArray[np.float64]]:
-    near = pl.col("start").is_between(periods.min() - 86_400, periods.max())
+    near = pl.col("start").is_between(periods.min() - DAY_S, periods.max())
     batch = batch.filter(near).filter(pl.col("meter_id").cast(pl.String).is_in(ids))
     meters, rows = meter_rows(batch)
     start, duration, kwh = (batch[name].to_numpy() for name in ("start", "duration", "import_kwh"))

@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cloud_trainer.programmes.verification import LEAST_GROUP
 from wattsift_proto.errors import UserError
-from wattsift_proto.segment_model import Segment
+
+if TYPE_CHECKING:
+    from wattsift_proto.segment_model import Segment
 
 # Planning assumptions, not measurements. Verified events are what should replace them.
 DEFAULT_SHARE = 0.15
@@ -36,7 +39,7 @@ class Shares:
                 raise UserError(f"the shiftable share of {name} is {share:g}; give a share from 0 to 1")
 
 
-def segment_shares(segments: Iterable[Segment]) -> dict[str, float]:
+def segment_shares(segments: Iterable["Segment"]) -> dict[str, float]:
     """Assumed shares, by name, for the segments whose load suits some programme."""
     return {
         segment.name: max(PROGRAMME_SHARES[programme.kind] for programme in segment.programmes)

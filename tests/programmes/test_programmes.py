@@ -8,12 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cloud_trainer.programmes.from_files import survey
 from cloud_trainer.programmes.selection import Candidates, Shares, select
 from cloud_trainer.programmes.verification import Event, period_kw, verify
 from cloud_trainer.programmes.window import Window
 from cloud_trainer.readers.options import ReadOptions
 from cloud_trainer.readers.profiles import read_profiles
 from tests.support.files import instants, save
+from tests.support.models import segment_model
 from wattsift_proto.errors import UserError
 
 NAN = np.nan
@@ -140,3 +142,19 @@ def test_select_then_verify_from_files(wattsift_cli, tmp_path):
     )  # fmt: skip
     summary = json.loads((tmp_path / "saved/summary.json").read_text())
     assert summary["saved_kw"] == pytest.approx(treated["measured_kw"].sum() / 2)
+
+
+def test_opt_outs_under_a_heading_that_is_not_understood_are_not_passed_over(tmp_path):
+    register = save(tmp_path, ["id,do not call", "h40,yes"], "register.csv")
+    with pytest.raises(UserError, match="no column opted_out"):
+        survey(write_homes(tmp_path / "a.parquet"), Window.parse("17-20"), ReadOptions("UTC"), attributes=register)
+
+
+def test_a_dead_meter_gets_no_segment(tmp_path):
+    homes = pl.read_parquet(write_homes(tmp_path / "a.parquet"))
+    homes.with_columns(pl.col("kwh") * (pl.col("meter_id") != "h1")).write_parquet(tmp_path / "a.parquet")
+    segment_model().save(tmp_path)
+    found = survey(tmp_path / "a.parquet", Window.parse("17-20"), ReadOptions("Europe/Zurich"), model=tmp_path)
+    segments = dict(zip(found.candidates.ids, found.candidates.segments, strict=True))
+    assert segments["h1"] is None
+    assert segments["h9"] is not None
