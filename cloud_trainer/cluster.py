@@ -1,7 +1,6 @@
 """Where the independent pieces of a job run: in this process, or on a Dask cluster, through the same functions."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -42,6 +41,8 @@ class DaskCluster(Cluster):
         self._client = client
 
     def map(self, function: Callable[..., Result], items: Iterable[Any], *shared: Any) -> list[Result]:
+        from concurrent.futures import CancelledError
+
         from distributed import KilledWorker
 
         if not isinstance(items, Shards):

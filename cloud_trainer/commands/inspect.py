@@ -11,7 +11,6 @@ from cloud_trainer.cluster import Cluster
 from cloud_trainer.commands.reading import read_options, scheduler_option
 from cloud_trainer.commands.root import main
 from cloud_trainer.progress import terminal_progress
-from cloud_trainer.readers.findings import listed, quoted
 from cloud_trainer.readers.options import ReadOptions
 
 
@@ -39,6 +38,8 @@ def inspect(files: tuple[str, ...], as_json: bool, options: ReadOptions, cluster
 
 
 def _sections(summary: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    from cloud_trainer.readers.findings import listed, quoted
+
     more = ", ..." if summary["meters"] > len(summary["first_meters"]) else ""
     yield "Meters", [f"{summary['meters']:,}: {listed(summary['first_meters'])}{more}"]
     yield "Rows", [f"{summary['rows']:,}, most of them {_span(summary['step_s'])} long"]

@@ -25,8 +25,11 @@ class CloudCommandLine(CommandLine):
         try:
             return super().invoke(ctx)
         except ModuleNotFoundError as error:
-            extra = {"psycopg": "postgres", "dask": "dask", "distributed": "dask"}.get(error.name or "", "cloud")
-            raise Mistake(f"this needs {error.name}, which comes with the extra wattsift[{extra}]") from error
+            library = (error.name or "").partition(".")[0]
+            if library in ("cloud_trainer", "edge_agent", "wattsift_proto"):  # a broken build, which no extra cures
+                raise
+            extra = {"psycopg": "postgres", "dask": "dask", "distributed": "dask"}.get(library, "cloud")
+            raise Mistake(f"this needs {library}, which comes with the extra wattsift[{extra}]") from error
 
 
 @click.group(cls=CloudCommandLine)

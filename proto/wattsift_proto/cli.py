@@ -1,5 +1,7 @@
 """What the two command lines share: how a mistake is reported, and how commands are found."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import re
@@ -17,6 +19,12 @@ class Mistake(click.ClickException):
 
 class CommandLine(click.Group):
     """Turns a user's mistake into one message and exit status 2."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The program's entry. Searching the libraries' objects for garbage was a quarter of a short command's time."""
+        gc.set_threshold(10_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
