@@ -22,7 +22,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	find edge_agent cloud_trainer -name '*.pyx' -o -name '*.pxd' | PATH="$(BIN):$$PATH" xargs cython-lint
+	find edge_agent cloud_trainer -name '*.pyx' -o -name '*.px[di]' | PATH="$(BIN):$$PATH" xargs cython-lint
 	$(BIN)/lint-imports
 
 format: setup

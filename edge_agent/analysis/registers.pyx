@@ -5,15 +5,12 @@ one of them means can depend on the other.
 """
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan
+from libc.math cimport INFINITY, isfinite
 from libc.string cimport memcpy
 
-from edge_agent.analysis.register_counter cimport (
-    CONFIRMED, IGNORED, MAX_STEPS, SUSPECTED, TRUSTED, Counter, Point, Steps, Verdict, larger, note_power, read,
-    read_undated, settle, smaller,
-)
-
 import numpy as np
+
+include "register_counter.pxi"
 
 # Markers in a power column. The device is offline or reports an error, so its last power no longer stands:
 POWER_LOST = INFINITY
@@ -57,16 +54,20 @@ cdef class Spans:
 
     cdef void add(self, Steps* steps) noexcept nogil:
         cdef int step
+        while steps.replaces and self.count and self.rows[self.count - 1, 1] > steps.since[0]:
+            self.count -= 1
         for step in range(steps.count):
             if steps.until[step] > steps.since[step] or steps.kwh[step] > 0:
-                self.rows[self.count, 0] = smaller(steps.since[step], steps.until[step] - 1e-3)
-                self.rows[self.count, 1] = steps.until[step]
-                self.rows[self.count, 2] = steps.kwh[step]
-                self.count += 1
+                self.append(steps.since[step], steps.until[step], steps.kwh[step])
+
+    cdef inline void append(self, double since, double until, double kwh) noexcept nogil:
+        cdef double* row = &self.rows[self.count, 0]
+        row[0], row[1], row[2] = smaller(since, until - 1e-3), until, kwh
+        self.count += 1
 
     cdef void add_last(self, Counter* counter, double max_kw) noexcept nogil:
         cdef Steps steps
-        steps.count = 0
+        steps.count, steps.replaces = 0, False
         settle(counter, &steps, max_kw)
         self.add(&steps)
 
@@ -78,7 +79,8 @@ cdef class RegisterRule:
     cdef State now
     cdef double max_kw
     cdef bint net_phases
-    cdef Verdict verdicts[2]
+    cdef Verdict verdicts[2]  # on the last reading's two values
+    cdef Steps steps[2]
     cdef readonly Py_ssize_t glitches
 
     def __init__(self, double max_kw=100.0, bint net_phases=False, bytes state=None):
@@ -97,35 +99,45 @@ cdef class RegisterRule:
         """Trusted import and export, each as rows of (since, until, kwh). Spans can overlap; their energies add.
 
         Readings older than the newest so far are passed over. `final` accepts a possible step that awaits confirmation.
+
+        When a reset or a leap proves false, one span replaces those that it gave. Only this call's can be left out,
+        so whoever keeps results must work them out again from where the earliest span begins.
         """
         cdef const double[:] stamps = np.asarray(times, dtype=np.float64)
-        cdef Py_ssize_t row, count = stamps.shape[0]
+        cdef Py_ssize_t row = 0, count = stamps.shape[0]
         cdef const double[:] imported = _column(import_kwh, count)
         cdef const double[:] exported = _column(export_kwh, count)
         cdef const double[:] power = _column(power_w, count)
         cdef Spans imports = Spans(count), exports = Spans(count)
         with nogil:
-            for row in range(count):
+            while row < count:
                 self.take(stamps[row], imported[row], exported[row], power[row], imports, exports)
+                row += 1
+                if export_kwh is None and power_w is None:
+                    row = self.take_rises(stamps, imported, row, imports)
         if final:
             imports.add_last(&self.now.imports, self.max_kw)
             exports.add_last(&self.now.exports, self.max_kw)
         return imports.array[:imports.count], exports.array[:exports.count]
 
-    def disproved(self, times, import_kwh, export_kwh, power_w):
+    def disproved(
+        self, const double[:] times, const double[:] import_kwh, const double[:] export_kwh, const double[:] power_w
+    ):
         """Which values of the two registers turn out to be glitches, as two masks. A last zero counts as one."""
-        cdef Py_ssize_t row, side, count = len(times)
+        cdef Py_ssize_t row, side, count = times.shape[0]
         cdef Spans imports = Spans(count), exports = Spans(count)
         cdef Counter* counters[2]
         counters[0], counters[1] = &self.now.imports, &self.now.exports
-        values = _column(import_kwh, count), _column(export_kwh, count)
+        values, _ = (_column(import_kwh, count), _column(export_kwh, count)), _column(power_w, count)
         masks, doubted = np.zeros((2, count), dtype=bool), ([], [])
         for row in range(count):
-            self.take(times[row], values[0][row], values[1][row], power_w[row], imports, exports)
+            self.take(times[row], import_kwh[row], export_kwh[row], power_w[row], imports, exports)
             for side in range(2):
-                if self.verdicts[side] in (TRUSTED, SUSPECTED):
-                    masks[side, doubted[side]] = True
-                if self.verdicts[side] in (TRUSTED, SUSPECTED, CONFIRMED):
+                if self.verdicts[side] == CONFIRMED and self.steps[side].replaces:
+                    since, until = self.steps[side].since[0], self.steps[side].until[0]
+                    masks[side, np.searchsorted(times, since, "right"):np.searchsorted(times, until)] = True
+                if doubted[side] and self.verdicts[side] in (TRUSTED, SUSPECTED, CONFIRMED):
+                    masks[side, doubted[side]] = self.verdicts[side] != CONFIRMED
                     doubted[side].clear()
                 if self.verdicts[side] != IGNORED and not isnan(counters[side].first.kwh):
                     doubted[side].append(row)
@@ -133,11 +145,35 @@ cdef class RegisterRule:
             masks[side, doubted[side]] = values[side][doubted[side]] == 0
         return masks[0], masks[1]
 
+    cdef Py_ssize_t take_rises(
+        self, const double[:] times, const double[:] values, Py_ssize_t row, Spans imports
+    ) noexcept nogil:
+        """A short cut for a lone register, as files have: take ordinary rises, and return the first other row."""
+        cdef Counter counter = self.now.imports  # a copy, which can stay in the processor's registers
+        cdef Point point
+        cdef double kwh
+        if self.net_phases or not (isnan(counter.first.kwh) and isnan(self.now.exports.trusted.kwh)):
+            return row
+        while row < times.shape[0] and counter.dated == self.now.time:
+            point = Point(times[row], values[row])
+            kwh = point.kwh - counter.trusted.kwh
+            if not (point.time > counter.dated and kwh >= 0 and isnan(counter.highest_w)):
+                break
+            if not is_ordinary(&counter, kwh, point.time - counter.dated, self.max_kw):
+                break
+            imports.append(counter.dated, point.time, kwh)
+            counter.since_former += kwh
+            trust(&counter, point, self.now.power)
+            self.now.time, row = point.time, row + 1
+        self.now.imports = counter
+        return row
+
     cdef void take(
         self, double time, double imported, double exported, double power, Spans imports, Spans exports
     ) noexcept nogil:
         cdef State* now = &self.now
-        cdef Steps into, out
+        cdef Steps* into = &self.steps[0]
+        cdef Steps* out = &self.steps[1]
         self.verdicts[0] = self.verdicts[1] = IGNORED
         if not time >= now.time:
             return
@@ -151,14 +187,15 @@ cdef class RegisterRule:
             note_power(&now.exports, -now.power)
         cdef bint only_exporting = now.imports.highest_w < 0
         into.count = out.count = 0
-        self.verdicts[0] = self.judge(&now.imports, &into, Point(time, imported), now.power, power == -INFINITY)
+        into.replaces = out.replaces = False
+        self.verdicts[0] = self.judge(&now.imports, into, Point(time, imported), now.power, power == -INFINITY)
         if now.exports.lowest_w < 0:
             now.exports.lowest_w = 0  # an export register never runs backwards
-        self.verdicts[1] = self.judge(&now.exports, &out, Point(time, exported), -now.power, power == -INFINITY)
+        self.verdicts[1] = self.judge(&now.exports, out, Point(time, exported), -now.power, power == -INFINITY)
         if into.count == 1:
-            self.reconcile(&into, &out, only_exporting)
-        imports.add(&into)
-        exports.add(&out)
+            self.reconcile(into, out, only_exporting)
+        imports.add(into)
+        exports.add(out)
 
     cdef Verdict judge(self, Counter* counter, Steps* steps, Point point, double watts, bint undated) noexcept nogil:
         if not isfinite(point.kwh):

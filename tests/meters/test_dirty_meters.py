@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from tests.support.gateway import NOW, Gateway
+from tests.support.gateway import METERS, NOW, Gateway, cloud_table
 
 STEP_S, STEPS = 60, 360
 WATTS = np.repeat(np.random.default_rng(1).choice([90.0, 250, 2400], STEPS // 5 + 1), 5)[: STEPS + 1]
@@ -58,3 +58,14 @@ def test_each_interval_has_the_energy_that_was_really_used(tmp_path, format_name
         rows = gateway.results()[: STEPS // 15]
     for column, flow in (("import_kwh", np.maximum(watts, 0)), ("export_kwh", np.maximum(-watts, 0))):
         assert [row[column] for row in rows] == pytest.approx(np.diff(used(flow)[::15]), abs=0.02)
+
+
+@pytest.mark.parametrize("columns", [{}, {"power_w": 400}], ids=["alone", "with power"])
+def test_results_from_wrong_values_that_looked_like_a_reset_are_revised(tmp_path, columns):
+    times = NOW + 900 * np.arange(25)
+    values = 5000 + 0.1 * np.arange(25)
+    values[8:14] = [0, 1.1, 3, 4.5, 7.4, 8]
+    with Gateway(tmp_path, METERS + cloud_table()) as gateway:
+        gateway.stream("home", times, every_s=300, import_kwh=values, **columns)
+        gateway.wait(7200, every_s=600)
+        assert [row["import_wh"] for row in gateway.collector.intervals.values()] == pytest.approx([100] * 24)

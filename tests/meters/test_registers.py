@@ -24,12 +24,29 @@ def totals(rule, times, *columns):
         ([86, 50, 50.1, 50.2, 50.3, 86.4, 86.5], 0.5),  # one phase missing from a sum for a while
         ([50, 50.3, 50.02, 50.04, 50.2, 50.4], 0.4),  # a leap small enough to be believed
         ([50, 51, 51, 51, 50.02], 0.02),  # a glitch that a cache repeats
+        ([5000, 0, 1.1, 1.9, 5000.3, 5000.4], 0.4),  # wrong values that rise as if after a reset
+        ([5000, 9000, 9000.5, 9001, 9001.5, 5000.3, 5000.4], 0.4),
+        ([5000, 0, 0.5, 1, 70, 70.5, 71, 5000.3, 5000.4], 0.4),
+        ([5000, 5000.9, 5001, 5001.1, 5000.3, 5000.4], 0.4),  # or as if after a heavy load
+        ([412, 0, 0.1, 0.2, *[0.2] * 600, 900, 0.3], 0.3),  # a real reset, and a glitch near the former level
+        ([412, 0, 0.1, 0.2, 412, 412, 412, 0.3], 0.3),
         ([50, 49.99, 50.01], 0.01),
         ([50, NAN, np.inf, 50.1], 0.1),
     ],
 )
 def test_glitches_resets_and_new_meters_add_nothing(values, kwh):
     assert counted_kwh(values) == kwh
+
+
+def test_a_meter_that_is_replaced_twice_keeps_what_the_second_one_counted():
+    values = [8000, 8001, *range(1, 300), 8005, 8006, 8007]
+    assert counted_kwh(values, 3600) == 1 + 298 + 2
+
+
+def test_values_that_only_looked_like_a_reset_are_named_as_glitches():
+    values, unknown = np.array([5000, 0, 1.1, 1.9, 5000.3, 5000.4]), np.full(6, NAN)
+    wrong, _ = RegisterRule(60).disproved(60.0 * np.arange(6), values, unknown, unknown)
+    assert values[wrong].tolist() == [0, 1.1, 1.9]
 
 
 def test_a_heavy_load_is_counted_once_the_next_value_confirms_it():
@@ -95,6 +112,33 @@ def test_bursts_of_wild_values_never_change_the_total(seed, every_s, with_power)
     assert counted == pytest.approx(values[-1] - values[0], abs=1e-5)
 
 
+@given(st.integers(0, 10**6), st.sampled_from([10, 300, 3600, 86_400]), st.booleans())
+def test_wrong_values_that_rise_faster_than_the_truth_leave_no_trace(seed, every_s, with_power):
+    random = np.random.default_rng(seed)
+    power = random.choice([80.0, 300], 200)
+    values = 5000 + np.cumsum(np.append(0, power[:-1])) * every_s / 3.6e6
+    dirty = values.copy()
+    for start in range(5, 190, 12):
+        length = random.integers(3, 9)
+        steps = random.uniform(0.5, 2, length) * every_s / 3600
+        dirty[start : start + length] = random.choice([0, 1000, 90_000]) + np.cumsum(steps)
+    times = every_s * np.arange(200)
+    since, until, kwh = RegisterRule(60).advance(times, dirty, power_w=power if with_power else None)[0].T
+    assert kwh == pytest.approx(values[(until // every_s).astype(int)] - values[(since // every_s).astype(int)])
+    assert kwh.sum() == pytest.approx(values[-1] - values[0])
+
+
+@given(st.integers(0, 10**6))
+def test_a_lone_register_gives_what_it_gives_beside_empty_columns(seed):
+    random = np.random.default_rng(seed)
+    times = np.cumsum(random.choice([-5, 0, 60, 60, 60, 3600], 500))
+    values = 100 + np.cumsum(random.choice([0, 0.01, 0.01, 0.01, 0.1, 0.1, 2, -0.05, -50, 80], 500))
+    values[random.integers(0, 500, 20)] = random.choice([0, NAN, np.inf], 20)
+    alone, beside = RegisterRule(60), RegisterRule(60)
+    np.testing.assert_array_equal(alone.advance(times, values)[0], beside.advance(times, values, np.full(500, NAN))[0])
+    assert alone.state() == beside.state()
+
+
 anything = st.one_of(st.floats(), st.floats(0, 3), st.sampled_from([0.0, NAN, UNDATED, -500.0]))
 
 
@@ -102,14 +146,19 @@ anything = st.one_of(st.floats(), st.floats(0, 3), st.sampled_from([0.0, NAN, UN
 def test_any_input_gives_finite_spans_and_the_same_ones_after_a_restart_at_every_row(rows, net_phases):
     table = np.array(rows).reshape(-1, 4)
     table[:, 0] = np.cumsum(table[:, 0])
-    whole = RegisterRule(60, net_phases).advance(*table.T)
+    unbroken = RegisterRule(60, net_phases)
+    whole = unbroken.advance(*table.T)
     state, pieces = None, [(np.empty((0, 3)),) * 2]
     for row in table:
         rule = RegisterRule(60, net_phases, state)
         pieces.append(rule.advance(*row[:, None]))
         state = rule.state()
+    assert state in (None, unbroken.state())
     for spans, parts in zip(whole, zip(*pieces, strict=True), strict=True):
-        np.testing.assert_array_equal(spans, np.concatenate(parts))
+        parts = np.concatenate(parts).tolist()
+        assert [part for part in parts if part in spans.tolist()] == spans.tolist()
+        # The others came of a reset that proved false, and a span replaces them.
+        assert all(((spans[:, 0] < until) & (until <= spans[:, 1])).any() for _, until, _ in parts)
         assert np.isfinite(spans).all()
         assert (spans[:, 1] > spans[:, 0]).all()
         assert (spans[:, 2] >= 0).all()

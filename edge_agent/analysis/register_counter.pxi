@@ -1,14 +1,13 @@
-"""Which values of one lifetime register are energy, and which are glitches.
-
-A register has a trusted value. A step of ordinary size from it is energy at once. Any other value becomes a
-candidate, and what follows decides its fate:
-
-    the register comes back            a glitch; nothing is counted
-    it rises on from a possible step   energy, counted late
-    it rises twice from anywhere else  a reset or a new meter; the jump is not counted, and its span is a gap
-
-A register that was believed reset and then returns to its former level resumes from there.
-"""
+# Which values of one lifetime register are energy, and which are glitches. `registers` includes this file, so that
+# the compiler can inline it.
+#
+# A register has a trusted value. A step of ordinary size from it is energy at once. Any other value becomes a
+# candidate, and what follows decides its fate:
+#
+#     the register comes back            a glitch; nothing is counted
+#     it rises on from its former level  the last reset or leap was false, and the former level says what was used
+#     it rises on from a possible step   a leap: energy, counted late
+#     it rises twice from anywhere else  a reset or a new meter; the jump is not counted, and its span is a gap
 
 from libc.math cimport NAN, fabs, isnan
 
@@ -19,17 +18,76 @@ cdef double ORDINARY_MAX_KWH = 10  # after a long silence any leap is possible, 
 cdef double UNDATED_MAX_KWH = 1  # between two queued values, whose spacing is unknown
 cdef double STANDING_S = 3600  # an unchanged value may be a cached glitch, and confirms itself only after this long
 cdef double BURST_S = 0.5  # the terms of a sum, such as tariffs, arrive this close together
+# A leap can be disproved for this many steps, and a reset for a week too. Later, a return is another reset.
+cdef double BRIEF_STEPS = 10, FORMER_S = 7 * 86_400
+
+cdef enum:
+    MAX_STEPS = 2  # a confirmed step and the one that confirmed it
+
+
+cdef struct Point:
+    double time
+    double kwh
+
+
+cdef struct Counter:
+    Point trusted
+    double before  # the trusted value before the last step
+    double changed  # when the trusted value last moved
+    double burst  # when the latest burst of steps began
+    double before_burst
+    double dated  # the last trusted time that was a real stamp
+    Point former  # the trusted point before a reset or a leap
+    double since_former  # energy counted since then
+    double steps_since_former
+    Point first  # the candidate, and the latest value that followed on from it
+    Point latest
+    double rises
+    double followers
+    double highest_w  # power in this register's direction since the trusted point; NaN if none was reported
+    double lowest_w
+
+
+cdef struct Steps:
+    int count
+    bint replaces  # the first step stands instead of those that were booked within its span
+    double since[MAX_STEPS]
+    double until[MAX_STEPS]
+    double kwh[MAX_STEPS]
+
+
+cdef enum Verdict:
+    TRUSTED
+    CONFIRMED  # and with it the candidate's values
+    SUSPECTED  # a new candidate
+    FOLLOWING
+    IGNORED
+
+
+cdef inline double larger(double one, double other) noexcept nogil:
+    """As fmax, which passes over a NaN, but without the call into the C library."""
+    return one if one > other or isnan(other) else other
+
+
+cdef inline double smaller(double one, double other) noexcept nogil:
+    return one if one < other or isnan(other) else other
+
+
+cdef inline void note_power(Counter* counter, double watts) noexcept nogil:
+    counter.highest_w, counter.lowest_w = larger(counter.highest_w, watts), smaller(counter.lowest_w, watts)
+
+
 cdef Point NOWHERE = Point(NAN, NAN)
 
 
 cdef inline double allowance(double kw, double seconds) noexcept nogil:
-    return SLACK_KWH + kw * seconds / 3600
+    return SLACK_KWH + kw * seconds * (1.0 / 3600)
 
 
 cdef inline bint is_ordinary(Counter* counter, double kwh, double seconds, double max_kw) noexcept nogil:
     cdef double kw = ORDINARY_KW
     if not isnan(counter.highest_w):
-        kw = larger(ORDINARY_MIN_KW, 2 * larger(counter.highest_w, -counter.lowest_w) / 1000)
+        kw = larger(ORDINARY_MIN_KW, 2e-3 * larger(counter.highest_w, -counter.lowest_w))
     return kwh <= smaller(allowance(smaller(kw, max_kw), seconds), ORDINARY_MAX_KWH)
 
 
@@ -44,6 +102,7 @@ cdef inline void trust(Counter* counter, Point point, double watts) noexcept nog
         if not point.time - counter.burst < BURST_S:
             counter.burst, counter.before_burst = point.time, counter.changed
         counter.before, counter.changed = counter.trusted.kwh, point.time
+        counter.steps_since_former += 1
     counter.trusted, counter.dated = point, point.time
     counter.first = NOWHERE
     counter.highest_w = counter.lowest_w = watts
@@ -61,35 +120,50 @@ cdef double possible_since(Counter* counter, double max_kw) noexcept nogil:
     return since if kwh <= allowance(max_kw, time - since) else NAN
 
 
+cdef inline bint is_on_another_level(Counter* counter) noexcept nogil:
+    return fabs(counter.trusted.kwh - counter.former.kwh - counter.since_former) > SLACK_KWH
+
+
+cdef void remember_level(Counter* counter) noexcept nogil:
+    """Before a reset or a leap. A level that has only just been believed does not displace the one before it."""
+    if not (is_on_another_level(counter) and counter.steps_since_former <= BRIEF_STEPS):
+        counter.former, counter.since_former, counter.steps_since_former = counter.trusted, 0, 0
+
+
 cdef void accept_reset(Counter* counter, Steps* steps, double watts) noexcept nogil:
     cdef Point trusted = counter.trusted, first = counter.first, latest = counter.latest
     cdef double kw = 3600 * (latest.kwh - first.kwh) / larger(latest.time - first.time, 1)
     if trusted.kwh == 0 and 0 < first.kwh <= allowance(3 * kw, first.time - trusted.time):
         book(counter, steps, trusted.time, first.time, first.kwh)  # it keeps its pace, so it really began at zero
     else:
-        counter.former, counter.since_former = trusted, 0
+        remember_level(counter)
     book(counter, steps, first.time, latest.time, latest.kwh - first.kwh)
     trust(counter, latest, watts)
     counter.before = NAN
 
 
-cdef bint resumes_former(Counter* counter, Point point, double max_kw) noexcept nogil:
-    cdef double kwh = point.kwh - counter.former.kwh - counter.since_former
-    return (
-        0 < counter.former.kwh <= point.kwh
-        and kwh <= allowance(max_kw, point.time - counter.former.time)
-        and fabs(kwh) < fabs(point.kwh - counter.trusted.kwh)
-    )
+cdef bint resumes_former(Counter* counter, double max_kw) noexcept nogil:
+    """Whether the former level explains the candidate better than the trusted one does."""
+    cdef Point former = counter.former, first = counter.first
+    cdef double seconds = first.time - former.time, uncounted = first.kwh - former.kwh - counter.since_former
+    if not (0 < former.kwh <= first.kwh and uncounted <= allowance(max_kw, seconds)):
+        return False
+    cdef bint is_brief = counter.steps_since_former <= BRIEF_STEPS
+    if not is_on_another_level(counter):
+        return is_brief and first.kwh < counter.trusted.kwh
+    return (is_brief or seconds <= FORMER_S) and fabs(uncounted) < fabs(first.kwh - counter.trusted.kwh)
 
 
-cdef void resume_former(Counter* counter, Steps* steps, Point point, double watts) noexcept nogil:
-    cdef double counted_to = counter.former.kwh + counter.since_former
-    book(counter, steps, counter.former.time, point.time, larger(point.kwh - counted_to, 0))
-    trust(counter, Point(point.time, larger(point.kwh, counted_to)), watts)
-    counter.former, counter.before = NOWHERE, point.kwh
+cdef void resume_former(Counter* counter, Steps* steps, double watts) noexcept nogil:
+    """What was counted meanwhile stands if it can be a part of the truth, as when a sum lacked one phase."""
+    cdef double kwh = counter.first.kwh - counter.former.kwh
+    steps.replaces = kwh < counter.since_former
+    book(counter, steps, counter.former.time, counter.first.time, kwh if steps.replaces else kwh - counter.since_former)
+    trust(counter, counter.first, watts)
+    counter.former, counter.before = NOWHERE, NAN
 
 
-cdef bint follows_candidate(Counter* counter, Point point, double max_kw) noexcept nogil:
+cdef inline bint follows_candidate(Counter* counter, Point point, double max_kw) noexcept nogil:
     if isnan(counter.first.kwh) or counter.latest.kwh < counter.trusted.kwh <= point.kwh:
         return False
     return 0 <= point.kwh - counter.latest.kwh <= allowance(max_kw, point.time - counter.latest.time)
@@ -102,19 +176,25 @@ cdef Verdict follow(Counter* counter, Steps* steps, Point point, double watts, d
         counter.rises += 1
         counter.latest = point
     counter.followers += 1
-    if not isnan(since) and (counter.rises or point.time - first.time >= STANDING_S):
+    if resumes_former(counter, max_kw):
+        if not counter.rises:  # an old value that a cache repeats never rises
+            return FOLLOWING
+        resume_former(counter, steps, watts)
+    elif not isnan(since) and (counter.rises or point.time - first.time >= STANDING_S):
+        remember_level(counter)
         book(counter, steps, since, first.time, first.kwh - counter.trusted.kwh)
         trust(counter, first, watts)
-        if point.kwh == first.kwh or is_ordinary(counter, point.kwh - first.kwh, point.time - first.time, max_kw):
-            book(counter, steps, first.time, point.time, point.kwh - first.kwh)
-            trust(counter, point, watts)
-        else:
-            suspect(counter, point)
-        return CONFIRMED
-    if counter.rises >= 2:
+    elif counter.rises >= 2:
         accept_reset(counter, steps, watts)
         return CONFIRMED
-    return FOLLOWING
+    else:
+        return FOLLOWING
+    if point.kwh == first.kwh or is_ordinary(counter, point.kwh - first.kwh, point.time - first.time, max_kw):
+        book(counter, steps, first.time, point.time, point.kwh - first.kwh)
+        trust(counter, point, watts)
+    else:
+        suspect(counter, point)
+    return CONFIRMED
 
 
 cdef inline Verdict suspect(Counter* counter, Point point) noexcept nogil:
@@ -137,7 +217,7 @@ cdef Verdict read_undated(Counter* counter, Steps* steps, Point point, double ma
     return TRUSTED
 
 
-cdef Verdict read(Counter* counter, Steps* steps, Point point, double watts, double max_kw) noexcept nogil:
+cdef inline Verdict read(Counter* counter, Steps* steps, Point point, double watts, double max_kw) noexcept nogil:
     cdef Point trusted = counter.trusted
     cdef double kwh = point.kwh - trusted.kwh, seconds = point.time - counter.dated
     if isnan(kwh):
@@ -158,9 +238,6 @@ cdef Verdict read(Counter* counter, Steps* steps, Point point, double watts, dou
         return follow(counter, steps, point, watts, max_kw)
     elif kwh >= 0 and is_ordinary(counter, kwh, seconds, max_kw):
         book(counter, steps, counter.dated, point.time, kwh)
-    elif resumes_former(counter, point, max_kw):
-        resume_former(counter, steps, point, watts)
-        return TRUSTED
     else:
         return suspect(counter, point)
     trust(counter, point, watts)
@@ -170,6 +247,6 @@ cdef Verdict read(Counter* counter, Steps* steps, Point point, double watts, dou
 cdef void settle(Counter* counter, Steps* steps, double max_kw) noexcept nogil:
     """No more values will come, so accept a candidate that is a possible step."""
     cdef double since = possible_since(counter, max_kw)
-    if not isnan(since):
+    if not (isnan(since) or resumes_former(counter, max_kw)):
         book(counter, steps, since, counter.first.time, counter.first.kwh - counter.trusted.kwh)
         trust(counter, counter.first, NAN)
