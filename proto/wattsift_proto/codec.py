@@ -10,6 +10,7 @@ from wattsift_proto.errors import first_problem
 from wattsift_proto.limits import MAX_EXPANDED_MESSAGE_BYTES, MAX_MESSAGE_BYTES
 
 WIRE_VERSION = 1
+_WORTH_COMPRESSING = 64
 
 Message = TypeVar("Message", bound=Document)
 
@@ -23,7 +24,10 @@ class BadMessage(ValueError):
 
 
 def encode(message: Document) -> bytes:
-    return bytes([WIRE_VERSION]) + zlib.compress(message.model_dump_json(exclude_defaults=True).encode())
+    text = message.model_dump_json(exclude_defaults=True).encode()
+    # A confirmation is too short to shrink, and setting up to try would take most of its time.
+    packed = zlib.compress(text, level=0, wbits=9) if len(text) < _WORTH_COMPRESSING else zlib.compress(text)
+    return bytes([WIRE_VERSION]) + packed
 
 
 def decode(kind: type[Message], payload: bytes) -> Message:

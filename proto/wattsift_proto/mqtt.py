@@ -65,13 +65,14 @@ class Connection:
         will: tuple[str, bytes] | None = None,
         longest_retry_s: float = 30,
         max_packet_bytes: int = MAX_PACKET_BYTES,
+        protocol: MQTTProtocolVersion = MQTTProtocolVersion.MQTTv5,
     ) -> None:
         if broker.uses_tls:
             tls_context(broker)
         self.broker = broker
         self.connected = False
         self.fault: str | None = None
-        self.protocol = MQTTProtocolVersion.MQTTv5
+        self.protocol = self._first_choice = protocol
         self.session_resumed = False
         self._client_id = client_id
         self._subscriptions = list(subscriptions)
@@ -290,7 +291,7 @@ class Connection:
     def _fail(self, cause: str) -> None:
         self._hang_up()
         self._report(cause)
-        self.protocol = MQTTProtocolVersion.MQTTv5
+        self.protocol = self._first_choice
         self._failures = min(self._failures + 1, 20)
         # Random waits keep a fleet from returning all at once.
         self._deadline = time.monotonic() + random.uniform(0.25, 1) * min(2**self._failures / 4, self._longest_retry_s)

@@ -44,7 +44,7 @@ class Intervals(Document):
     @model_validator(mode="after")
     def _columns_align(self) -> Self:
         columns: list[Sized] = [self.revision, self.coverage_s, self.import_wh, self.export_wh, self.consumption_wh]
-        if any(len(column) != len(self.start) for column in (*columns, *self.appliance_wh.values())):
+        if {*map(len, columns), *map(len, self.appliance_wh.values())} != {len(self.start)}:
             raise ValueError("the columns differ in length")
         return self
 
@@ -91,9 +91,9 @@ class Alert(Document):
 class Batch(Document):
     """The unit of delivery. Its id is the short digest of its payload, so no counter can repeat one."""
 
-    intervals: list[Intervals] = Field(default=[])
-    scores: list[DailyScore] = Field(default=[], max_length=MAX_BATCH_INTERVALS)
-    alerts: list[Alert] = Field(default=[], max_length=MAX_BATCH_INTERVALS)
+    intervals: list[Intervals] = Field(default_factory=list)
+    scores: list[DailyScore] = Field(default_factory=list, max_length=MAX_BATCH_INTERVALS)
+    alerts: list[Alert] = Field(default_factory=list, max_length=MAX_BATCH_INTERVALS)
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
