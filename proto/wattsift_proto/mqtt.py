@@ -2,7 +2,6 @@
 
 import logging
 import random
-import select
 import socket
 import ssl
 import threading
@@ -12,31 +11,31 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
-from paho.mqtt.client import Client, ConnectFlags, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTMessageInfo
+from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from wattsift_proto.broker import BrokerSettings
-from wattsift_proto.errors import UserError
+from wattsift_proto.dialling import (
+    CONNECT_TIMEOUT_S,
+    UNSUPPORTED_VERSION,
+    Dialler,
+    explain_error,
+    explain_refusal,
+    is_ready,
+    tls_context,
+)
 from wattsift_proto.limits import MEBIBYTE
 
 __all__ = ["BrokerSettings", "Connection", "Message", "tls_context"]
 
 log = logging.getLogger(__name__)
 
-KEEPALIVE_S = 60
-CONNECT_TIMEOUT_S = 10
-PROMPT_ANSWER_S = 0.2
-SESSION_EXPIRY_S = 30 * 86_400
+GOODBYE_S = 2
 MAX_PACKET_BYTES = 2 * MEBIBYTE
 MAX_MESSAGES_PER_POLL, MAX_BYTES_PER_POLL = 500, 4 * MEBIBYTE
 # Mosquitto's default. Only MQTT 5 lets a client ask for more.
 MQTT_311_WINDOW = 20
-UNSUPPORTED_VERSION = "Unsupported protocol version"
-_HUNG_UP_ON_TLS = "the broker hung up: it may need a client certificate, or ours may be expired or revoked"
-_CERTIFICATE_NOT_YET_VALID, _CERTIFICATE_EXPIRED = 9, 10  # OpenSSL's X509_V_ERR codes
 
 
 class Message(NamedTuple):
@@ -74,14 +73,10 @@ class Connection:
         self.fault: str | None = None
         self.protocol = self._first_choice = protocol
         self.session_resumed = False
-        self._client_id = client_id
+        self._dialler = Dialler(broker, client_id, durable, window, will, max_packet_bytes)
         self._subscriptions = list(subscriptions)
         self._on_connect = on_connect
-        self._durable = durable
-        self._window = window
-        self._will = will
         self._longest_retry_s = longest_retry_s
-        self._max_packet_bytes = max_packet_bytes
         self._client: Client | None = None
         self._dialling: Future[Client] | None = None
         self._deadline = 0.0  # for the next attempt or, once a socket is open, for the broker's answer
@@ -92,10 +87,11 @@ class Connection:
         self._requested: dict[int | None, Sequence[str]] = {}
         self._inbox: list[Message] = []
         self._unacknowledged: list[int] = []
+        self._last_sent: MQTTMessageInfo | None = None
 
     @property
     def window(self) -> int:
-        return self._window if self.protocol == MQTTProtocolVersion.MQTTv5 else MQTT_311_WINDOW
+        return self._dialler.window if self.protocol == MQTTProtocolVersion.MQTTv5 else MQTT_311_WINDOW
 
     @property
     def unacknowledged(self) -> int:
@@ -122,7 +118,8 @@ class Connection:
     def publish(self, topic: str, payload: bytes | str, retain: bool = False, qos: int = 1) -> None:
         """Does nothing while disconnected. A will is retained, so pass `retain` on its topic."""
         if self._client and self.connected:
-            self._client.publish(topic, payload, qos, retain)
+            sent = self._client.publish(topic, payload, qos, retain)
+            self._last_sent = sent if qos and sent.rc == MQTTErrorCode.MQTT_ERR_SUCCESS else self._last_sent
 
     def subscribe(self, topics: Sequence[str], qos: int = 1) -> None:
         """For this connection only, so call it from `on_connect`."""
@@ -148,20 +145,12 @@ class Connection:
             self._cork(False)
 
     def close(self) -> None:
-        """Leave without the will being sent. A later `poll` connects again, reading the certificates afresh."""
-        if self._client:
-            deadline = time.monotonic() + 1
-            # Closing a socket with unread data resets it, and the broker would lose what we wrote last.
-            peer = socket.fromfd(self.socket().fileno(), socket.AF_INET, socket.SOCK_STREAM) if self.socket() else None
-            self._client.disconnect()
-            while self._client.socket() and self._client.want_write() and time.monotonic() < deadline:
-                self._exchange(self._client, 0.01)
-            if peer:
-                with peer, suppress(OSError):
-                    peer.settimeout(1)
-                    peer.shutdown(socket.SHUT_WR)
-                    while peer.recv(MEBIBYTE) and time.monotonic() < deadline:
-                        pass
+        """Finish sending, and leave. A later `poll` connects again, reading the certificates afresh.
+
+        The will is sent only if what we published could not be, since that may have been meant to replace it.
+        """
+        if self._client and self._finish_sending(self._client):
+            self._disconnect(self._client)
         self._hang_up()
         self._inbox.clear()
         self._deadline = 0.0
@@ -172,12 +161,33 @@ class Connection:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def _finish_sending(self, client: Client) -> bool:
+        """paho has 20 messages under way at most, and `disconnect` would drop those that wait behind them."""
+        deadline = time.monotonic() + GOODBYE_S
+        while self._last_sent and not self._last_sent.is_published():
+            if client.socket() is None or time.monotonic() > deadline:
+                return False
+            self._exchange(client, 0.01)
+        return client.socket() is not None
+
+    def _disconnect(self, client: Client) -> None:
+        """Closing a socket with unread data resets it, and the broker would lose what we wrote last."""
+        deadline = time.monotonic() + GOODBYE_S
+        with socket.fromfd(self.socket().fileno(), socket.AF_INET, socket.SOCK_STREAM) as peer, suppress(OSError):
+            client.disconnect()
+            while client.socket() and client.want_write() and time.monotonic() < deadline:
+                self._exchange(client, 0.01)
+            peer.settimeout(1)
+            peer.shutdown(socket.SHUT_WR)
+            while peer.recv(MEBIBYTE) and time.monotonic() < deadline:
+                pass
+
     def _exchange(self, client: Client, timeout: float) -> None:
         link, inbox, room = self.socket(), self._inbox, MAX_BYTES_PER_POLL
         if link is None:
             return
         if timeout and not _buffered(link):
-            select.select([link], [link] if client.want_write() else [], [], timeout)
+            is_ready(link, timeout, or_writable=client.want_write())
         for _ in range(MAX_MESSAGES_PER_POLL):
             before = len(inbox)
             if client.loop_read() or client.socket() is None:
@@ -185,7 +195,7 @@ class Connection:
             if len(inbox) > before:
                 if (room := room - len(inbox[-1].payload)) < 0:
                     break
-            elif not _buffered(link) and not select.select([link], [], [], 0)[0]:
+            elif not _buffered(link) and not is_ready(link, 0):
                 break
         if client.want_write():
             client.loop_write()
@@ -218,12 +228,8 @@ class Connection:
         if self.protocol == MQTTProtocolVersion.MQTTv5 and lacks_5:
             self._hang_up()
             self.protocol, self._deadline = MQTTProtocolVersion.MQTTv311, 0.0
-        elif answer is not None and answer.is_failure:
-            self._fail(f"the broker refused us ({str(answer).lower()}): check the user name, password and certificate")
-        elif self.broker.uses_tls:
-            self._fail(_HUNG_UP_ON_TLS)
         else:
-            self._fail("the broker hung up: if this port is for TLS, use an mqtts:// address")
+            self._fail(explain_refusal(answer, self.broker.uses_tls))
 
     def _dial(self, timeout: float) -> None:
         """Name look-up and handshakes can take seconds, so a thread does them."""
@@ -238,42 +244,21 @@ class Connection:
         except TimeoutError:
             return
         if error:
-            self._fail(_explain(error, self.broker.uses_tls))
-        else:
-            self._client, self._dialling = self._dialling.result(), None
-            self._deadline = time.monotonic() + CONNECT_TIMEOUT_S
+            self._fail(explain_error(error, self.broker.uses_tls))
+            return
+        client = self._client = self._dialling.result()
+        client.on_connect, client.on_subscribe, client.on_message = self._answered, self._subscribed, self._received
+        self.protocol, self._dialling, self._deadline = client.protocol, None, time.monotonic() + CONNECT_TIMEOUT_S
 
     def _open(self, opened: Future[Client]) -> None:
         try:
-            client = self._new_client()
-            if self.protocol == MQTTProtocolVersion.MQTTv5 and _stalls_on_mqtt_5(client, self.broker):
-                self.protocol = MQTTProtocolVersion.MQTTv311
-                client = self._new_client()
-            opened.set_result(client)
+            opened.set_result(self._dialler.dial(self.protocol))
         except Exception as error:
             opened.set_exception(error)
 
-    def _new_client(self) -> Client:
-        broker, is_5 = self.broker, self.protocol == MQTTProtocolVersion.MQTTv5
-        client = _client(broker, self._client_id, self.protocol, self._durable)
-        client.on_connect, client.on_subscribe, client.on_message = self._answered, self._subscribed, self._received
-        if broker.username:
-            client.username_pw_set(broker.username, broker.password.get_secret_value() if broker.password else None)
-        if self._will:
-            client.will_set(*self._will, qos=1, retain=True)
-        if is_5:
-            wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            wishes.ReceiveMaximum, wishes.MaximumPacketSize = self._window, self._max_packet_bytes
-            wishes.SessionExpiryInterval = SESSION_EXPIRY_S if self._durable else 0
-            client.connect(broker.host, broker.port, KEEPALIVE_S, clean_start=not self._durable, properties=wishes)
-        else:
-            client.connect(broker.host, broker.port, KEEPALIVE_S)
-        _socket_of(client).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        return client
-
     def _received(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         """paho's own message takes several kilobytes, so it is not kept."""
-        if message.qos and self._durable:
+        if message.qos and self._dialler.durable:
             self._unacknowledged.append(message.mid)
         try:
             self._inbox.append(Message(message.topic, bytes(message.payload), message.retain))
@@ -304,7 +289,7 @@ class Connection:
     def _hang_up(self) -> None:
         if link := self.socket():
             link.close()
-        self._client = self._dialling = None
+        self._client = self._dialling = self._last_sent = None
         self.connected = False
         self._unacknowledged.clear()
 
@@ -313,75 +298,5 @@ class Connection:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
 
 
-def tls_context(broker: BrokerSettings) -> ssl.SSLContext:
-    """Trusts `ca` alone if it is given, otherwise the system's authorities. Raises UserError."""
-    try:
-        context = ssl.create_default_context(cafile=broker.ca)
-    except OSError as error:
-        raise UserError(f"{broker.ca}: this is not a readable certificate in PEM form ({error.strerror})") from error
-    if broker.certificate:
-        try:
-            context.load_cert_chain(broker.certificate, broker.key, password="")
-        except OSError as error:
-            files = " and ".join(str(path) for path in (broker.certificate, broker.key) if path)
-            raise UserError(f"{files}: not a readable certificate with its own key ({error.strerror})") from error
-    return context
-
-
-def _client(broker: BrokerSettings, client_id: str, protocol: MQTTProtocolVersion, durable: bool) -> Client:
-    client = Client(
-        CallbackAPIVersion.VERSION2,
-        client_id,
-        clean_session=None if protocol == MQTTProtocolVersion.MQTTv5 else not durable,
-        protocol=protocol,
-        reconnect_on_failure=False,
-        manual_ack=durable,
-    )
-    client.connect_timeout = CONNECT_TIMEOUT_S
-    if broker.uses_tls:
-        client.tls_set_context(tls_context(broker))
-    return client
-
-
-def _stalls_on_mqtt_5(waiting: Client, broker: BrokerSettings) -> bool:
-    """amqtt misreads MQTT 5 properties and waits for ever. A request without any tells it from a slow broker."""
-    if select.select([_socket_of(waiting)], [], [], PROMPT_ANSWER_S)[0]:
-        return False
-    answers: list[ReasonCode] = []
-    probe = _client(broker, "", MQTTProtocolVersion.MQTTv5, durable=False)
-    probe.on_connect = lambda _client, _data, _flags, answer, _more: answers.append(answer)
-    probe.connect(broker.host, broker.port)
-    select.select([_socket_of(probe)], [], [], CONNECT_TIMEOUT_S)
-    probe.loop_read()
-    probe.disconnect()
-    if stalls := answers == [UNSUPPORTED_VERSION]:
-        _socket_of(waiting).close()
-    return stalls
-
-
-def _socket_of(client: Client) -> socket.socket:
-    if not isinstance(link := client.socket(), socket.socket):
-        raise ConnectionAbortedError
-    return link
-
-
 def _buffered(link: Any) -> bool:
     return isinstance(link, ssl.SSLSocket) and link.pending() > 0
-
-
-def _explain(error: BaseException, uses_tls: bool) -> str:
-    match error:
-        case ssl.SSLCertVerificationError() if error.verify_code in (_CERTIFICATE_NOT_YET_VALID, _CERTIFICATE_EXPIRED):
-            today = time.strftime("%Y-%m-%d", time.gmtime())
-            return f"the broker's {error.verify_message}; if today is not {today}, this machine's clock is the cause"
-        case ssl.SSLCertVerificationError():
-            return f"the broker's certificate is not trusted ({error.verify_message}): check `ca` and the host name"
-        case ssl.SSLError() | ConnectionResetError() if uses_tls:
-            return f"the TLS handshake failed ({error.strerror}): check that this port is for TLS, and our certificate"
-        case ConnectionAbortedError() if uses_tls:
-            return _HUNG_UP_ON_TLS
-        case ConnectionRefusedError():
-            return "nothing is listening there: check that the broker runs, and the port"
-        case socket.gaierror():
-            return "the host name cannot be found"
-    return f"cannot connect: {error!r}"

@@ -45,6 +45,15 @@ def test_what_is_not_acknowledged_comes_again_and_what_is_does_not(mosquitto):
         assert receive(link, 100) == [b"%d" % number for number in range(1, 101)]
 
 
+def test_what_was_published_last_is_not_dropped_by_leaving(mosquitto):
+    settings = BrokerSettings(url=mosquitto.url)
+    with connect(settings, will=("t", b"will")) as link:
+        for number in range(200):
+            link.publish("t", b"%d" % number, retain=True)
+    with connect(settings, subscriptions=["t"]) as link:
+        assert receive(link, 1) == [b"199"]
+
+
 def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1():
     port = free_port()
     with subprocess.Popen([sys.executable, "-m", "cloud_trainer.demo.amqtt_broker", str(port)]) as amqtt:

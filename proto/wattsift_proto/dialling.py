@@ -1,0 +1,143 @@
+"""Opening a socket to a broker, which can block for seconds, and saying why that failed."""
+
+import select
+import socket
+import ssl
+import time
+from dataclasses import dataclass
+
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from wattsift_proto.broker import BrokerSettings
+from wattsift_proto.errors import UserError
+
+KEEPALIVE_S = 60
+CONNECT_TIMEOUT_S = 10
+PROMPT_ANSWER_S = 0.2
+SESSION_EXPIRY_S = 30 * 86_400
+UNSUPPORTED_VERSION = "Unsupported protocol version"
+_HUNG_UP_ON_TLS = "the broker hung up: it may need a client certificate, or ours may be expired or revoked"
+_CERTIFICATE_NOT_YET_VALID, _CERTIFICATE_EXPIRED = 9, 10  # OpenSSL's X509_V_ERR codes
+
+
+@dataclass(frozen=True)
+class Dialler:
+    """What we ask of a broker at each attempt. `Connection` describes the fields."""
+
+    broker: BrokerSettings
+    client_id: str
+    durable: bool
+    window: int
+    will: tuple[str, bytes] | None
+    max_packet_bytes: int
+
+    def dial(self, protocol: MQTTProtocolVersion) -> Client:
+        """A client that has sent its request and has not read the answer. It may speak an older protocol."""
+        client = self._request(protocol)
+        if protocol == MQTTProtocolVersion.MQTTv5 and _stalls_on_mqtt_5(client, self.broker):
+            return self._request(MQTTProtocolVersion.MQTTv311)
+        return client
+
+    def _request(self, protocol: MQTTProtocolVersion) -> Client:
+        broker, client = self.broker, _client(self.broker, self.client_id, protocol, self.durable)
+        if broker.username:
+            client.username_pw_set(broker.username, broker.password.get_secret_value() if broker.password else None)
+        if self.will:
+            client.will_set(*self.will, qos=1, retain=True)
+        if protocol == MQTTProtocolVersion.MQTTv5:
+            wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            wishes.ReceiveMaximum, wishes.MaximumPacketSize = self.window, self.max_packet_bytes
+            wishes.SessionExpiryInterval = SESSION_EXPIRY_S if self.durable else 0
+            client.connect(broker.host, broker.port, KEEPALIVE_S, clean_start=not self.durable, properties=wishes)
+        else:
+            client.connect(broker.host, broker.port, KEEPALIVE_S)
+        _socket_of(client).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        return client
+
+
+def tls_context(broker: BrokerSettings) -> ssl.SSLContext:
+    """Trusts `ca` alone if it is given, otherwise the system's authorities. Raises UserError."""
+    try:
+        context = ssl.create_default_context(cafile=broker.ca)
+    except OSError as error:
+        raise UserError(f"{broker.ca}: this is not a readable certificate in PEM form ({error.strerror})") from error
+    if broker.certificate:
+        try:
+            context.load_cert_chain(broker.certificate, broker.key, password="")
+        except OSError as error:
+            files = " and ".join(str(path) for path in (broker.certificate, broker.key) if path)
+            raise UserError(f"{files}: not a readable certificate with its own key ({error.strerror})") from error
+    return context
+
+
+def is_ready(link: socket.socket, timeout: float, *, or_writable: bool = False) -> bool:
+    """Whether there is something to read. `select.select` would refuse a busy server's high descriptors."""
+    waiting = select.poll()
+    waiting.register(link, select.POLLIN | select.POLLOUT * or_writable)
+    return bool(waiting.poll(1000 * timeout))
+
+
+def explain_refusal(answer: ReasonCode | None, uses_tls: bool) -> str:
+    """Of a socket that opened. `answer` is None if the broker gave none."""
+    if answer is not None and answer.is_failure:
+        return f"the broker refused us ({str(answer).lower()}): check the user name, password and certificate"
+    return _HUNG_UP_ON_TLS if uses_tls else "the broker hung up: if this port is for TLS, use an mqtts:// address"
+
+
+def explain_error(error: BaseException, uses_tls: bool) -> str:
+    match error:
+        case ssl.SSLCertVerificationError() if error.verify_code in (_CERTIFICATE_NOT_YET_VALID, _CERTIFICATE_EXPIRED):
+            today = time.strftime("%Y-%m-%d", time.gmtime())
+            return f"the broker's {error.verify_message}; if today is not {today}, this machine's clock is the cause"
+        case ssl.SSLCertVerificationError():
+            return f"the broker's certificate is not trusted ({error.verify_message}): check `ca` and the host name"
+        case ssl.SSLError() | ConnectionResetError() if uses_tls:
+            return f"the TLS handshake failed ({error.strerror}): check that this port is for TLS, and our certificate"
+        case ConnectionAbortedError() if uses_tls:
+            return _HUNG_UP_ON_TLS
+        case ConnectionRefusedError():
+            return "nothing is listening there: check that the broker runs, and the port"
+        case socket.gaierror():
+            return "the host name cannot be found"
+    return f"cannot connect: {error!r}"
+
+
+def _client(broker: BrokerSettings, client_id: str, protocol: MQTTProtocolVersion, durable: bool) -> Client:
+    client = Client(
+        CallbackAPIVersion.VERSION2,
+        client_id,
+        clean_session=None if protocol == MQTTProtocolVersion.MQTTv5 else not durable,
+        protocol=protocol,
+        reconnect_on_failure=False,
+        manual_ack=durable,
+    )
+    client.connect_timeout = CONNECT_TIMEOUT_S
+    if broker.uses_tls:
+        client.tls_set_context(tls_context(broker))
+    return client
+
+
+def _stalls_on_mqtt_5(waiting: Client, broker: BrokerSettings) -> bool:
+    """amqtt misreads MQTT 5 properties and waits for ever. A request without any tells it from a slow broker."""
+    if is_ready(_socket_of(waiting), PROMPT_ANSWER_S):
+        return False
+    answers: list[ReasonCode] = []
+    probe = _client(broker, "", MQTTProtocolVersion.MQTTv5, durable=False)
+    probe.on_connect = lambda _client, _data, _flags, answer, _more: answers.append(answer)
+    probe.connect(broker.host, broker.port)
+    is_ready(_socket_of(probe), CONNECT_TIMEOUT_S)
+    probe.loop_read()
+    probe.disconnect()
+    if stalls := answers == [UNSUPPORTED_VERSION]:
+        _socket_of(waiting).close()
+    return stalls
+
+
+def _socket_of(client: Client) -> socket.socket:
+    if not isinstance(link := client.socket(), socket.socket):
+        raise ConnectionAbortedError
+    return link
