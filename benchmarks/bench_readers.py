@@ -10,15 +10,13 @@ ten times the households (15 GB). --households N runs a smaller size.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import compare, state
+from benchmarks.measure import compare, in_a_process, state
 
 READINGS = 17_520
 ZONE = "Europe/London"
@@ -26,16 +24,16 @@ FIRST_S = 1_356_998_400
 ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-def generate(households, shuffled):
+def generate(households, shuffled, readings=READINGS):
     """Frames of about a million rows. Shuffled, each holds random readings of every household in random order."""
     import polars as pl
 
     rng = np.random.default_rng(0)
     names = pl.Series([f"MAC{number:06}" for number in range(households)])
     size, evening = rng.lognormal(-1.7, 0.5, households), rng.uniform(0, 2, households)
-    blocks = -(-households // 60)
-    for block in np.array_split(rng.permutation(READINGS) if shuffled else np.arange(households), blocks):
-        axes = (np.arange(households), block) if shuffled else (block, np.arange(READINGS))
+    blocks = -(-households * readings // (60 * READINGS))
+    for block in np.array_split(rng.permutation(readings) if shuffled else np.arange(households), blocks):
+        axes = (np.arange(households), block) if shuffled else (block, np.arange(readings))
         home, slot = (each.ravel() for each in np.meshgrid(*axes, indexing="ij"))
         kwh = (size[home] * (1 + evening[home] * (slot % 48 > 33)) * 2 * rng.random(len(home))).round(3)
         rows = np.repeat(np.arange(len(home)), 1 + (slot % 1400 == 0))
@@ -44,11 +42,11 @@ def generate(households, shuffled):
         yield pl.DataFrame({"meter_id": names.gather(home[rows]), "timestamp": times, "kwh": kwh[rows]})
 
 
-def write(path, households, shuffled):
+def write(path, households, shuffled=False, readings=READINGS):
     import polars as pl
     import pyarrow.parquet as pq
 
-    frames = generate(households, shuffled)
+    frames = generate(households, shuffled, readings)
     if path.suffix == ".parquet":
         first = next(frames).to_arrow()
         with pq.ParquetWriter(path, first.schema) as writer:
@@ -56,7 +54,7 @@ def write(path, households, shuffled):
             for frame in frames:
                 writer.write_table(frame.to_arrow())
         return
-    stamps = pl.Series((FIRST_S + 1800 * np.arange(READINGS)) * 1000).cast(pl.Datetime("ms")).dt.strftime("%FT%TZ")
+    stamps = pl.Series((FIRST_S + 1800 * np.arange(readings)) * 1000).cast(pl.Datetime("ms")).dt.strftime("%FT%TZ")
     with path.open("wb") as file:
         for number, frame in enumerate(frames):
             slots = (frame["timestamp"].dt.epoch("s") - FIRST_S) // 1800
@@ -98,15 +96,10 @@ def pandas_features(path):
     return pd.concat([relative, *scores], axis=1).to_numpy()
 
 
-def in_a_process(*job):
+def cost(*job):
     """CPU seconds and peak megabytes."""
     command = [sys.executable, "-m", "benchmarks.bench_readers", "--job", json.dumps(job, default=str)]
-    child = subprocess.Popen(command, env=os.environ | ONE_THREAD)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    if status:
-        sys.exit(f"{job} failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return in_a_process(command, environment=ONE_THREAD)[1:]
 
 
 def run_job(name, path, *arguments):
@@ -120,10 +113,10 @@ def run_job(name, path, *arguments):
 def measure(folder, name, households, *, shuffled=False, peer=False):
     path = folder / name
     job = f"{households:,} households from {'shuffled ' * shuffled}{'CSV' if path.suffix == '.csv' else 'Parquet'}"
-    in_a_process("write", path, households, shuffled)
-    seconds, megabytes = in_a_process("wattsift", path)
+    cost("write", path, households, shuffled)
+    seconds, megabytes = cost("wattsift", path)
     if peer:
-        their_seconds, their_megabytes = in_a_process("pandas", path)
+        their_seconds, their_megabytes = cost("pandas", path)
         # Wattsift's variability is of whole hours, so that meters of any step agree; the script's is of readings.
         ours, theirs = (np.delete(np.load(folder / f"{side}.npy"), 4, axis=1) for side in ("wattsift", "pandas"))
         np.testing.assert_allclose(ours, theirs, rtol=1e-3)

@@ -17,7 +17,7 @@ from benchmarks.measure import Cost, in_a_process, shown
 
 HEADER = "| Job | Size | Time | Peak memory | Growth | Peer | Its time | Its memory | Advantage |\n" + "|---" * 9 + "|"
 SECONDS_FILE = ".seconds"
-QUICK_S = 0.5
+REPEAT_WITHIN_S = 1
 
 settings = SimpleNamespace(only="", cpu=False)
 
@@ -77,7 +77,7 @@ def self_timed(function):
 
 def time_call(call):
     times = []
-    while len(times) < 3 and sum(wall for wall, _ in times) < 2 * QUICK_S:
+    while len(times) < 3 and sum(wall for wall, _ in times) < REPEAT_WITHIN_S:
         wall, cpu = time.perf_counter(), time.process_time()
         call()
         times.append((time.perf_counter() - wall, time.process_time() - cpu))

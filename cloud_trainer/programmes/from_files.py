@@ -25,7 +25,6 @@ from cloud_trainer.readers.profiles import Profiles, read_profiles, site_time
 from cloud_trainer.readers.readings import meter_rows, open_readings
 from cloud_trainer.readers.tables import find_column
 from cloud_trainer.segmentation.attributes import read_attributes, read_sites
-from edge_agent.analysis.local_time import DAY_S
 from edge_agent.analysis.segments.representation import Attributes
 from wattsift_proto.errors import UserError
 
@@ -197,10 +196,11 @@ def verify_event(
     times = np.arange(first, event.end + _CURVE_MARGIN_S, _CURVE_STEP_S)
     everything = np.vstack([periods, np.column_stack([times, times + _CURVE_STEP_S])])
     source = open_readings(readings, options)
-    found = source.map(partial(_batch_kw, everything, ids), progress=progress)
+    found = source.map(partial(_batch_kw, everything), progress=progress)
     source.findings.warn()
     by_id = {name: row for part in found for name, row in part.items()}
-    kw = np.array([by_id.get(name, np.full(len(everything), np.nan)) for name in ids])
+    unknown = np.full(len(everything), np.nan)
+    kw = np.array([by_id.get(name, unknown) for name in ids])
     saving = verify(kw[:, : len(periods)], control)
     treated_kw, control_kw = (
         np.ma.masked_invalid(kw[group, len(periods) :]).mean(axis=0) for group in (~control, control)
@@ -217,9 +217,7 @@ def _read_groups(path: Path, options: ReadOptions) -> tuple[list[str], NDArray[n
     return ids, np.array(groups) == "control"
 
 
-def _batch_kw(periods: NDArray[np.int64], ids: list[str], batch: pl.DataFrame) -> dict[str, NDArray[np.float64]]:
-    near = pl.col("start").is_between(periods.min() - DAY_S, periods.max())
-    batch = batch.filter(near).filter(pl.col("meter_id").cast(pl.String).is_in(ids))
+def _batch_kw(periods: NDArray[np.int64], batch: pl.DataFrame) -> dict[str, NDArray[np.float64]]:
     meters, rows = meter_rows(batch)
     start, duration, kwh = (batch[name].to_numpy() for name in ("start", "duration", "import_kwh"))
     return dict(zip(meters, period_kw(rows, start, duration, kwh, len(meters), periods), strict=True))

@@ -9,13 +9,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edge_agent.analysis.local_time import DAY_S
 from wattsift_proto.errors import UserError
 
 BASELINE_DAYS = 10
 LEAST_BASELINE_DAYS = 2
 LEAST_GROUP = 5
 LEAST_COVERAGE = 0.9
-LONGEST_EVENT_S = 86_400
+LONGEST_EVENT_S = DAY_S
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,10 @@ def period_kw(
 ) -> NDArray[np.float64]:
     """Mean kW by household and period, from interval readings. NaN where a period is not nearly all measured."""
     rows, begins, seconds, energy = np.broadcast_arrays(household, start, duration, np.asarray(kwh, np.float64))
-    usable = (energy >= 0) & (seconds > 0) & (begins + seconds > periods.min()) & (begins < periods.max())
+    # A reading overlaps a period if more periods have begun by its end than had ended by its start.
+    begun, ended = np.sort(periods, axis=0).T
+    overlaps = np.searchsorted(begun, begins + seconds) > np.searchsorted(ended, begins, side="right")
+    usable = overlaps & (energy >= 0) & (seconds > 0)
     rows, begins, seconds, energy = rows[usable].astype(np.int64), begins[usable], seconds[usable], energy[usable]
     kw = np.empty((households, len(periods)))
     for column, (since, until) in enumerate(periods):

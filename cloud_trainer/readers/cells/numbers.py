@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from cloud_trainer.readers.cells.shapes import BLANKS
+from cloud_trainer.readers.cells.shapes import BLANKS, is_plain_number
 from cloud_trainer.readers.files.sheet import Sheet
 from cloud_trainer.readers.findings import quoted
 from cloud_trainer.readers.options import ReadOptions
@@ -20,9 +20,11 @@ def decimal_mark(sheet: Sheet, columns: Sequence[int], options: ReadOptions) -> 
     """From the first numbers in these columns that can be read in only one way."""
     if options.decimal:
         return _MARKS[options.decimal]
-    sample = pl.Series([cell for column in columns for cell in sheet.sample[column]], dtype=pl.String)
+    sample = [cell for column in columns for cell in sheet.sample[column]]
+    if sheet.decimal_point and all(map(is_plain_number, sample)):
+        return "."
     doubtful = None
-    for cells in _texts(sheet, columns, sample):
+    for cells in _texts(sheet, columns, pl.Series(sample, dtype=pl.String)):
         votes = {mark: int(cells.str.contains(_shows_decimal(mark)).sum()) for mark in ".,"}
         if any(votes.values()):
             return max(votes, key=votes.__getitem__)

@@ -47,10 +47,10 @@ def is_blank(cell: str) -> bool:
 
 
 def shape(cell: str) -> Shape:
-    return Shape.NUMBER if _is_plain_number(cell) else _shape(cell)
+    return Shape.NUMBER if is_plain_number(cell) else _shape(cell)
 
 
-def _is_plain_number(cell: str) -> bool:
+def is_plain_number(cell: str) -> bool:
     return cell.replace(".", "", 1).isdecimal()
 
 
@@ -68,7 +68,7 @@ def _shape(cell: str) -> Shape:
 
 def usual_shape(cells: list[str]) -> Shape:
     """Of a column's sample. A stray word does not make a column of numbers text."""
-    if cells and all(map(_is_plain_number, cells[:40])):
+    if cells and all(map(is_plain_number, cells[:40])):
         return Shape.NUMBER
     shapes = Counter(map(shape, cells[:40]))
     return max(shapes, key=lambda each: (shapes[each], each != Shape.TEXT), default=Shape.BLANK)
@@ -76,7 +76,7 @@ def usual_shape(cells: list[str]) -> Shape:
 
 def affix(cells: list[str]) -> str:
     """The unit or currency sign that a column's numbers carry, in lower case, if they agree on one."""
-    dressed = [cell for cell in filterfalse(_is_plain_number, cells[:40]) if shape(cell) == Shape.NUMBER]
+    dressed = [cell for cell in filterfalse(is_plain_number, cells[:40]) if shape(cell) == Shape.NUMBER]
     found = {match[0].strip() for cell in dressed if (match := _AFFIX.search(cell.lower()))}
     return found.pop() if len(found) == 1 else ""
 

@@ -115,7 +115,7 @@ class TimeReader:
     @cached_property
     def _span(self) -> str | None:
         cells = self._sheet.sample[self._moment.date if self._moment.clock is None else self._moment.clock]
-        tails = set(re.findall(r":\d\d-(\d\d?:\d\d)$", "\n".join(cells), re.MULTILINE))
+        tails = set(re.findall(r"-(?<=:\d\d-)(\d\d?:\d\d)$", "\n".join(cells), re.MULTILINE))
         pattern = _SPAN.format(r"|-\d\d?:\d\d" if len(tails) > 2 and "T" not in cells[0] else "")
         return pattern if any(re.search(pattern, cell) for cell in cells[:5]) else None
 
