@@ -48,10 +48,10 @@ def sweep(shapes, models, steps):
 def bound_beside_cvxpy(models):
     header("Noise", "Iterations", "Within 0.1%", "Median shortfall", "Worst", "Above the exact optimum")
     for noise_w in (None, 20, 250):
-        problems = [random_problem(100 + seed, [3, 3, 3], 10, noise_w=noise_w)[0] for seed in range(models)]
+        problems = [random_problem(1000 + seed, [3, 3, 3], 10, noise_w=noise_w)[0] for seed in range(models)]
         references = np.array([relaxed_optimum(problem) for problem in problems])
         optima = np.array([problem.objective(viterbi(problem)) for problem in problems])
-        for iterations in (2500, 100_000):
+        for iterations in (2500, 40_000):
             bounds = np.array([admm_rr(problem, iterations).lower_bound for problem in problems])
             off = np.abs(1 - bounds / references)
             cells = f"{(off < 1e-3).sum()} of {models}", f"{np.median(off):.3%}", f"{off.max():.3%}"

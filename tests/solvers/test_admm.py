@@ -19,11 +19,12 @@ EDGES = EdgeTerm(noise_w=150, cap=10)
     st.integers(1, 20),
     st.sampled_from([None, 30, 500]),
     st.sampled_from([None, EDGES]),
+    st.booleans(),
 )
-def test_at_every_iterate_the_optimum_lies_between_the_bound_and_the_rounded_path(seed, sizes, steps, noise_w, edges):
+def test_the_optimum_always_lies_between_the_bound_and_the_rounded_path(seed, sizes, steps, noise_w, edges, double):
     problem, _ = random_problem(seed, sizes, steps, noise_w=noise_w, edges=edges)
     optimum = problem.objective(viterbi(problem))
-    relaxation, rng = Relaxation(problem), np.random.default_rng(seed)
+    relaxation, rng = Relaxation(problem, double=double), np.random.default_rng(seed)
     for penalties in np.split(np.concatenate(penalty_cycles(problem, 500)), [0, 1, 2, 10, 100, 260]):
         relaxation.iterate(penalties)
         assert relaxation.lower_bound() <= optimum + 1e-6
@@ -31,11 +32,16 @@ def test_at_every_iterate_the_optimum_lies_between_the_bound_and_the_rounded_pat
 
 
 @pytest.mark.parametrize(
-    ("sizes", "steps", "noise_w", "edges"),
-    [([3, 3, 3], 10, 100, None), ([3, 3, 3], 10, 20, None), ([2, 4, 3], 9, 250, EDGES), ([2, 2, 2, 3], 17, 100, EDGES)],
+    ("seed", "sizes", "steps", "noise_w", "edges"),
+    [
+        (104, [3, 3, 3], 10, None, None),  # Single precision stalls on this one,
+        (107, [3, 3, 3], 10, None, None),  # and rising penalties are too slow for this.
+        (0, [2, 4, 3], 9, 250, EDGES),
+        (0, [2, 2, 2, 3], 17, 100, EDGES),
+    ],
 )
-def test_the_bound_reaches_that_of_an_interior_point_solver(sizes, steps, noise_w, edges):
-    problem, _ = random_problem(0, sizes, steps, noise_w=noise_w, edges=edges)
+def test_the_bound_reaches_that_of_an_interior_point_solver(seed, sizes, steps, noise_w, edges):
+    problem, _ = random_problem(seed, sizes, steps, noise_w=noise_w, edges=edges)
     assert admm_rr(problem, 40_000).lower_bound == pytest.approx(relaxed_optimum(problem), rel=1e-3)
 
 

@@ -9,10 +9,13 @@ from edge_agent.analysis.appliances.solvers.problem import Floats, Problem, Stat
 from edge_agent.analysis.appliances.solvers.relaxation import Relaxation
 from edge_agent.analysis.appliances.solvers.rounding import round_randomly
 
-# Each cycle's first penalty, as a share of the misfit's weight, and the least that it may be.
-_PEAK_SHARES = (0, 0.01, 0.1, 1)
-_GENTLE_PENALTY = 30.0
-_LAST_PENALTY = 0.2
+_GENTLE_PENALTY, _LAST_PENALTY = 30.0, 0.5
+_MOST_CYCLES, _SHORTEST_CYCLE, _PEAK_RATIO = 4, 1250, 20
+# The paper rounds every 250 iterations.
+_ROUND_EVERY, _MOST_ROUNDINGS_A_CYCLE = 250, 5
+# Multipliers can reach 10^5 times the objective, so single precision can stall the bound 1% short. A shorter run
+# than this stops before that matters.
+_LONG_RUN = 10_000
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,15 @@ class Solution:
 
 
 def admm_rr(problem: Problem, iterations: int = 2500, draws: int = 200, threads: int = 1, seed: int = 0) -> Solution:
-    """Rounds and polishes after each of up to four cycles of iterations. Threads change only the time."""
+    """Keeps the best bound and path found along the way. Threads change only the time."""
     rng = np.random.default_rng(seed)
-    relaxation = Relaxation(problem, threads)
+    relaxation = Relaxation(problem, threads, double=iterations >= _LONG_RUN)
     bound, paths = 0.0, []
-    for penalties in penalty_cycles(problem, iterations):
-        relaxation.iterate(penalties)
-        bound = max(bound, relaxation.lower_bound())
-        paths.append(round_randomly(problem, relaxation, draws, rng))
+    for cycle in penalty_cycles(problem, iterations):
+        for penalties in np.array_split(cycle, np.clip(len(cycle) // _ROUND_EVERY, 1, _MOST_ROUNDINGS_A_CYCLE)):
+            relaxation.iterate(penalties)
+            bound = max(bound, relaxation.lower_bound())
+            paths.append(round_randomly(problem, relaxation, draws, rng))
     states = min((polish(problem, path, rng) for path in paths), key=problem.objective)
     return Solution(states, problem.objective(states), bound, min(paths, key=problem.objective))
 
@@ -41,10 +45,10 @@ def penalty_cycles(problem: Problem, iterations: int) -> list[Floats]:
     """ADMM's penalty at each iteration, falling geometrically within each cycle.
 
     The misfit can weigh a million times as much as a switch, and no fixed penalty suits both: the multipliers reach
-    their size only under a large one, and become accurate only under a small one. Recovering from a large one takes
-    time, so the first cycle is gentle, and the others start higher the longer they are.
+    their size only under a large one, and become accurate only under a small one. So the first cycle starts at the
+    misfit's weight, or lower if there is no time to recover from that, and each later one starts lower still.
     """
     heaviest = np.mean(problem.weights * (problem.mains**2 + np.sum(problem.levels**2)))
-    reach = heaviest * min(1, iterations / 10_000) ** 2
-    peaks = [max(share * reach, _GENTLE_PENALTY) for share in _PEAK_SHARES[: max(iterations // 250, 1)]]
-    return [np.geomspace(peak, _LAST_PENALTY, iterations // len(peaks)) for peak in peaks]
+    cycles = np.clip(iterations // _SHORTEST_CYCLE, 1, _MOST_CYCLES)
+    peaks = heaviest * min(1, iterations / _LONG_RUN) / _PEAK_RATIO ** np.arange(cycles)
+    return [np.geomspace(max(peak, _GENTLE_PENALTY), _LAST_PENALTY, iterations // cycles) for peak in peaks]

@@ -15,10 +15,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.analysis.appliances.solvers.admm import LANE_COUNT, Iterate
+from edge_agent.analysis.appliances.solvers import admm_double, admm_single
 from edge_agent.analysis.appliances.solvers.problem import Floats, Problem
 
-Singles = NDArray[np.float32]
+Reals = NDArray[np.floating]
 
 # Whatever needs a matrix for each step takes this many steps at a time, to bound its memory.
 _STEPS_AT_ONCE = 512
@@ -29,17 +29,20 @@ _STEPS_PER_THREAD = 256
 class Relaxation:
     """ADMM's current iterate on the relaxation of one problem."""
 
-    def __init__(self, problem: Problem, threads: int = 1) -> None:
+    def __init__(self, problem: Problem, threads: int = 1, *, double: bool = False) -> None:
+        """With `double` precision, an iteration takes twice the time and memory."""
+        kernel = admm_double if double else admm_single
+        self._dtype, self._lanes = kernel.DTYPE, kernel.LANE_COUNT
         self._problem = problem
         self._penalty = 1.0
         self._threads = min(threads, problem.steps // _STEPS_PER_THREAD)
-        self._blocks = -(-problem.steps // LANE_COUNT)
+        self._blocks = -(-problem.steps // self._lanes)
         self._real = np.arange(problem.levels.shape[1]) < problem.sizes[:, None]
         self._subspace, normals = _subspace(tuple(problem.sizes))
         # The misfit of step t is (misfits[t] . (1, x))^2.
         levels = np.tile(problem.levels[self._real], (problem.steps, 1))
         self._misfits = np.sqrt(problem.weights)[:, None] * np.column_stack([-problem.mains, levels])
-        self._iterate = Iterate(
+        self._iterate = kernel.Iterate(
             problem.sizes,
             self._subspace,
             normals,
@@ -65,12 +68,13 @@ class Relaxation:
         """x, as [steps, chains, states]."""
         return self._by_chain(self._in_steps(self._iterate.shares[:-1]))
 
-    def factors(self) -> Iterator[Singles]:
+    def factors(self) -> Iterator[NDArray[np.float32]]:
         """F with F'F = Y, as [steps, rank, side], for one run of steps after another."""
         for start in range(0, self._problem.steps, _STEPS_AT_ONCE):
             lane, block = np.divmod(np.arange(start, min(start + _STEPS_AT_ONCE, self._problem.steps)), self._blocks)
             vectors = self._iterate.basis[block, :, lane].reshape(len(block), -1, len(self._subspace))
-            yield vectors * np.sqrt(self._iterate.eigenvalues[block, :, lane])[:, :, None]
+            roots = np.sqrt(self._iterate.eigenvalues[block, :, lane])
+            yield np.multiply(vectors, roots[:, :, None], dtype=np.float32)
 
     def lower_bound(self) -> float:
         """No path has a smaller objective, however far ADMM is from converging.
@@ -88,7 +92,7 @@ class Relaxation:
         step_costs = np.empty(self._problem.steps)
         state_costs = np.empty((self._problem.steps, side - 1))
         for start, stop in self._block_ranges():
-            steps = np.arange(start, stop)[:, None] + self._blocks * np.arange(LANE_COUNT)
+            steps = np.arange(start, stop)[:, None] + self._blocks * np.arange(self._lanes)
             real = steps < self._problem.steps
             steps = steps[real]
             packed = self._iterate.multipliers(start, stop).transpose(0, 2, 1)[real].astype(np.float64) * self._penalty
@@ -106,15 +110,15 @@ class Relaxation:
         return float(scores.min(axis=1).sum())
 
     def _block_ranges(self) -> list[tuple[int, int]]:
-        span = _STEPS_AT_ONCE // LANE_COUNT
+        span = _STEPS_AT_ONCE // self._lanes
         return [(start, min(start + span, self._blocks)) for start in range(0, self._blocks, span)]
 
-    def _in_blocks(self, by_step: Floats) -> Singles:
-        padded = np.zeros((self._blocks * LANE_COUNT, by_step.shape[1]), np.float32)
+    def _in_blocks(self, by_step: Floats) -> Reals:
+        padded = np.zeros((self._blocks * self._lanes, by_step.shape[1]), self._dtype)
         padded[: len(by_step)] = by_step
-        return np.ascontiguousarray(padded.reshape(LANE_COUNT, self._blocks, -1).transpose(1, 2, 0))
+        return np.ascontiguousarray(padded.reshape(self._lanes, self._blocks, -1).transpose(1, 2, 0))
 
-    def _in_steps(self, by_block: Singles) -> Floats:
+    def _in_steps(self, by_block: Reals) -> Floats:
         return by_block.transpose(2, 0, 1).reshape(-1, by_block.shape[1])[: self._problem.steps].astype(np.float64)
 
     def _by_chain(self, by_state: Floats) -> Floats:

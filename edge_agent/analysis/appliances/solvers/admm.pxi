@@ -1,31 +1,34 @@
-"""The iterations of ADMM on the relaxation that relaxation.py sets out.
-
-Each constraint set has its own copy of the variables: U is semidefinite, Z has row sums r and column sums c, and the
-agreed values are Y (built from the shares x) and W >= 0. As in Douglas-Rachford splitting, only the sum of each copy
-and its scaled multiplier is stored. `agree` finds x from those sums, and `project` moves every sum by the difference
-between its copy and the agreed value.
-
-Arrays are [block, entry, lane], and step t is at block t % blocks, lane t // blocks. So the next step of a whole
-block is the next block, and that of the last is the first, shifted by one lane.
-"""
+# The iterations of ADMM on the relaxation that relaxation.py sets out.
+#
+# Each constraint set has its own copy of the variables: U is semidefinite, Z has row sums r and column sums c, and the
+# agreed values are Y (built from the shares x) and W >= 0. As in Douglas-Rachford splitting, only the sum of each copy
+# and its scaled multiplier is stored. `agree` finds x from those sums, and `project` moves every sum by the difference
+# between its copy and the agreed value.
+#
+# The module that includes this defines `real`, and `lanes`: LANES of them, one from each of as many steps. Arithmetic
+# on `lanes` is one AVX2 instruction or two NEON ones. Pass it only by pointer, since the AVX2 and plain copies of a
+# function would pass its value differently.
+#
+# Arrays are [block, entry, lane], and step t is at block t % blocks, lane t // blocks. So the next step of a whole
+# block is the next block, and that of the last is the first, shifted by one lane.
 
 import numpy as np
 
 from libc.string cimport memset
 
-from edge_agent.analysis.appliances.solvers.cone cimport project_on_cone, straighten
-from edge_agent.analysis.appliances.solvers.lanes cimport LANES, lanes
 from edge_agent.analysis.appliances.solvers.sizes cimport MAX_STATES
 from edge_agent.analysis.simd cimport vectorised
 
+include "cone.pxi"
+
 LANE_COUNT = LANES
 
-cdef float OVER_RELAXATION = 1.7
+cdef real OVER_RELAXATION = 1.7
 
 # `scale` is 1 / penalty. `rescale`, the last iteration's penalty over this one's, corrects the scaled multipliers.
 ctypedef struct Penalty:
-    float scale
-    float rescale
+    real scale
+    real rescale
 
 
 cdef class Iterate:
@@ -34,8 +37,8 @@ cdef class Iterate:
     cdef readonly Py_ssize_t blocks
     cdef readonly object shares, basis, eigenvalues
     cdef const Py_ssize_t[::1] sizes
-    cdef const float[:, :, ::1] misfits, costs, linked
-    cdef float[:, :, ::1] x, vectors, normals, values, moments, pairs, leaving, arriving
+    cdef const real[:, :, ::1] misfits, costs, linked
+    cdef real[:, :, ::1] x, vectors, normals, values, moments, pairs, leaving, arriving
     cdef Py_ssize_t[::1] next_to_straighten
     cdef Py_ssize_t side, rank, triangle
 
@@ -67,7 +70,7 @@ cdef class Iterate:
 
     def run(self, const double[:] penalties):
         """An iteration for each penalty after the first, which is that of the last iteration run."""
-        cdef float[::1] scratch = self.new_scratch()
+        cdef real[::1] scratch = self.new_scratch()
         cdef Py_ssize_t index, block
         cdef Penalty penalty
         with nogil:
@@ -79,7 +82,7 @@ cdef class Iterate:
                     self.agree_block(block)
 
     def project(self, double last_penalty, double penalty, Py_ssize_t start, Py_ssize_t stop):
-        cdef float[::1] scratch = self.new_scratch()
+        cdef real[::1] scratch = self.new_scratch()
         cdef Py_ssize_t block
         with nogil:
             for block in range(max(start, 0), min(stop, self.blocks)):
@@ -94,7 +97,7 @@ cdef class Iterate:
     def multipliers(self, Py_ssize_t start, Py_ssize_t stop):
         """The scaled multipliers of U = Y, as packed lower triangles."""
         moments = np.asarray(self.moments)[start:stop]
-        cdef float[:, :, ::1] agreed = np.empty_like(moments)
+        cdef real[:, :, ::1] agreed = np.empty_like(moments)
         cdef Py_ssize_t block
         for block in range(agreed.shape[0]):
             build_agreed(
@@ -131,7 +134,7 @@ cdef class Iterate:
             pair += self.sizes[chain] * self.sizes[chain]
 
     cdef void agree_block(self, Py_ssize_t block) noexcept nogil:
-        cdef float copies[LANES]
+        cdef real copies[LANES]
         cdef Py_ssize_t chain, lane, state = 0
         for lane in range(LANES):
             copies[lane] = 3 + self.linked[block, 0, lane]
@@ -157,11 +160,11 @@ cdef inline Penalty changed(double last, double penalty) noexcept nogil:
 
 cdef aligned(Py_ssize_t count):
     """Room for `count` lanes, none of which straddles two cache lines."""
-    room = np.empty((count + 1) * LANES, np.float32)
-    return room[-room.ctypes.data % sizeof(lanes) // sizeof(float):][:count * LANES]
+    room = np.empty((count + 1) * LANES, DTYPE)
+    return room[-room.ctypes.data % sizeof(lanes) // sizeof(real):][:count * LANES]
 
 
-cdef inline lanes* at(const float[:, :, ::1] array, Py_ssize_t block) noexcept nogil:
+cdef inline lanes* at(const real[:, :, ::1] array, Py_ssize_t block) noexcept nogil:
     return <lanes*>&array[block, 0, 0]
 
 
@@ -171,9 +174,9 @@ cdef vectorised build_agreed(
     """Y: a corner of 1, the shares on the border and diagonal, 0 within a chain, and 0 to 1 across chains."""
     cdef Py_ssize_t index, k, row = 1
     for index in range(side * (side + 1) // 2 * LANES):
-        (<float*>agreed)[index] = min(max((<float*>moments)[index], 0), 1)
+        (<real*>agreed)[index] = min(max((<real*>moments)[index], 0), 1)
     for index in range(LANES):
-        (<float*>agreed)[index] = 1
+        (<real*>agreed)[index] = 1
     while row < side:
         for k in range(sizes[0]):
             agreed += row
@@ -185,7 +188,7 @@ cdef vectorised build_agreed(
 
 
 cdef vectorised reflect(
-    const lanes* moments, const lanes* agreed, lanes* target, float rescale, Py_ssize_t side
+    const lanes* moments, const lanes* agreed, lanes* target, real rescale, Py_ssize_t side
 ) noexcept nogil:
     """Y less its multiplier, as a full matrix."""
     cdef Py_ssize_t row, column, index = 0
@@ -197,7 +200,7 @@ cdef vectorised reflect(
 
 
 cdef vectorised advance(
-    lanes* moments, const lanes* projection, const lanes* agreed, float rescale, Py_ssize_t count
+    lanes* moments, const lanes* projection, const lanes* agreed, real rescale, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t index
     for index in range(count):
@@ -216,10 +219,10 @@ cdef vectorised project_pairs(
     cdef lanes rows[MAX_STATES]
     cdef lanes columns[MAX_STATES]
     cdef lanes total, multiplier
-    cdef float of_sum = 1.0 / (1 + size), of_total = 1.0 / (1 + 2 * size)
+    cdef real of_sum = 1.0 / (1 + size), of_total = 1.0 / (1 + 2 * size)
     cdef Py_ssize_t k, m, index
     for index in range(size * size * LANES):
-        (<float*>agreed)[index] = max((<float*>pairs)[index], 0)
+        (<real*>agreed)[index] = max((<real*>pairs)[index], 0)
     total = 0 * linked[0]
     for k in range(size):
         rows[k], columns[k] = total, total
@@ -253,10 +256,10 @@ cdef vectorised agree_shares(
     Py_ssize_t first, Py_ssize_t size,
 ) noexcept nogil:
     """One chain's x: the mean of its copies, projected on the simplex by Newton's method, exact in `size` steps."""
-    cdef float means[MAX_STATES][LANES]
-    cdef float level[LANES]
-    cdef float excess[LANES]
-    cdef float above[LANES]
+    cdef real means[MAX_STATES][LANES]
+    cdef real level[LANES]
+    cdef real excess[LANES]
+    cdef real above[LANES]
     cdef const lanes* row
     cdef Py_ssize_t _, k, state, lane
     for k in range(size):
@@ -276,4 +279,4 @@ cdef vectorised agree_shares(
             level[lane] += excess[lane] / max(above[lane], 1)
     for k in range(size):
         for lane in range(LANES):
-            (<float*>(shares + first + k))[lane] = max(means[k][lane] - level[lane], 0)
+            (<real*>(shares + first + k))[lane] = max(means[k][lane] - level[lane], 0)

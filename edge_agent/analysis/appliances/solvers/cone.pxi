@@ -1,18 +1,12 @@
-"""Projects eight symmetric matrices at once on the positive semidefinite cone.
-
-ADMM changes each matrix only a little from one iteration to the next. So each keeps its eigenvectors, and one sweep
-of Jacobi rotations brings them up to date: no branches, and a tenth of the time of a fresh decomposition. The result
-is always semidefinite, and becomes the exact projection as ADMM settles.
-"""
-
-from libc.math cimport copysignf, sqrtf
-
-from edge_agent.analysis.appliances.solvers.lanes cimport LANES, lanes
-from edge_agent.analysis.simd cimport vectorised
+# Projects a symmetric matrix in each lane on the positive semidefinite cone.
+#
+# ADMM changes each matrix only a little from one iteration to the next. So each keeps its eigenvectors, and one sweep
+# of Jacobi rotations brings them up to date: no branches, and a tenth of the time of a fresh decomposition. The result
+# is always semidefinite, and becomes the exact projection as ADMM settles.
 
 
 cdef void project_on_cone(
-    const lanes* target, const lanes* misfit, float scale, lanes* basis, lanes* eigenvalues, lanes* projection,
+    const lanes* target, const lanes* misfit, real scale, lanes* basis, lanes* eigenvalues, lanes* projection,
     lanes* scratch, Py_ssize_t side, Py_ssize_t rank,
 ) noexcept nogil:
     """The semidefinite matrix nearest to `target - scale misfit misfit'` within the span of `basis`.
@@ -80,7 +74,7 @@ cdef vectorised subtract_overlaps(
 
 
 cdef vectorised change_basis(
-    const lanes* target, const lanes* misfit, float scale, const lanes* basis, lanes* rotated, lanes* scratch,
+    const lanes* target, const lanes* misfit, real scale, const lanes* basis, lanes* rotated, lanes* scratch,
     Py_ssize_t side, Py_ssize_t rank,
 ) noexcept nogil:
     """The upper triangle of basis (target - scale misfit misfit') basis'."""
@@ -115,13 +109,13 @@ cdef vectorised sweep(lanes* matrix, lanes* basis, lanes* eigenvalues, Py_ssize_
         for q in range(p + 1, rank):
             entry = matrix[p * rank + q]
             half_gap = (matrix[q * rank + q] - matrix[p * rank + p]) / 2
-            root = half_gap * half_gap + entry * entry + <float>1e-30
+            root = half_gap * half_gap + entry * entry + <real>1e-30
             for lane in range(LANES):
-                (<float*>&root)[lane] = copysignf(sqrtf((<float*>&root)[lane]), (<float*>&half_gap)[lane])
+                (<real*>&root)[lane] = copysign(sqrt((<real*>&root)[lane]), (<real*>&half_gap)[lane])
             tangent = entry / (half_gap + root)
             secant = tangent * tangent + 1
             for lane in range(LANES):
-                (<float*>&secant)[lane] = sqrtf((<float*>&secant)[lane])
+                (<real*>&secant)[lane] = sqrt((<real*>&secant)[lane])
             angle[0], angle[1] = 1 / secant, tangent / secant
             matrix[p * rank + p] -= tangent * entry
             matrix[q * rank + q] += tangent * entry
@@ -133,7 +127,7 @@ cdef vectorised sweep(lanes* matrix, lanes* basis, lanes* eigenvalues, Py_ssize_
     for p in range(rank):
         eigenvalues[p] = matrix[p * rank + p]
     for p in range(rank * LANES):
-        (<float*>eigenvalues)[p] = max((<float*>eigenvalues)[p], 0)
+        (<real*>eigenvalues)[p] = max((<real*>eigenvalues)[p], 0)
 
 
 cdef vectorised rebuild(
