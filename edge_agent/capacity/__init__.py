@@ -1,0 +1,1 @@
+"""Measuring the device that the agent runs on."""
