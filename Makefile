@@ -2,10 +2,10 @@ PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 
-.PHONY: setup demo test lint format schemas bench
+.PHONY: setup demo test test-arm test-install lint format schemas bench
 
 setup: $(UV)
-	$(UV) sync --quiet --locked --all-extras --compile-bytecode --python $(PYTHON)
+	$(UV) sync --quiet --frozen --all-extras --compile-bytecode --python $(PYTHON)
 	$(BIN)/python -m compileall -q cloud_trainer edge_agent proto wattsift
 
 .tools/bin/uv:
@@ -17,6 +17,10 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+# `make test-arm ONLY=tests/arm` runs some of them.
+test-arm: setup
+	UV=$(UV) .ci/arm $(ONLY)
 
 lint: setup
 	$(BIN)/ruff check

@@ -2,7 +2,7 @@ import os
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.support.browser import chromium
 from tests.support.manual import Manual
@@ -14,6 +14,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.register_profile("emulated", settings.get_profile("seeded"), max_examples=5, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
 

@@ -10,6 +10,8 @@ import pytest
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 BIN = Path(sys.executable).parent
+# Stretches every wait, for a slow or emulated processor.
+PATIENCE = float(os.environ.get("TEST_PATIENCE", "1"))
 
 
 def program(name, *other_folders):
@@ -30,7 +32,7 @@ def reference(relative):
 
 def wait_until(condition, what, timeout=60):
     """Poll until the condition gives something true, and return that."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + timeout * PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
