@@ -2,13 +2,17 @@
 
 Households are chosen on the first three weeks for weekdays from 17:00 to 20:00. Each of the next 20 weekdays is then
 verified as a placebo, and again with a fifth of the treated households' demand removed, for 100 control groups.
+An argument names the file of readings.
 """
+
+import sys
+from pathlib import Path
 
 from benchmarks.measure import compare, state
 from tests.support.events import SwissTrial
 from tests.support.needs import SHARED
 
-path = SHARED / "data/intervals/swiss_households/readings.parquet"
+path = Path(sys.argv[1]) if sys.argv[1:] else SHARED / "data/intervals/swiss_households/readings.parquet"
 if path.exists():
     trial = SwissTrial(path)
     for target_kw in (40, 75, 120):
@@ -21,4 +25,4 @@ if path.exists():
         job = f"Later evening demand of the first {households} households"
         compare(job, ours, "Ranking by total kWh", theirs, "kW", higher_is_better=True)
 else:
-    print("| Skipped: the reference data is not in ../shared | | | | |")
+    print(f"| Skipped: {path} is missing; give the file of Swiss readings as an argument | | | | |")

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -66,3 +67,15 @@ def manual(tmp_path, monkeypatch, wattsift_cli, agent_cli):
     """Runs the docs' commands in an empty working folder."""
     monkeypatch.chdir(tmp_path)
     return Manual(tmp_path, {"wattsift": wattsift_cli, "wattsift-agent": agent_cli})
+
+
+@pytest.fixture(scope="session")
+def _example_folder(tmp_path_factory, wattsift_cli):
+    wattsift_cli("examples", folder := tmp_path_factory.mktemp("examples"))
+    return folder
+
+
+@pytest.fixture
+def examples(_example_folder, tmp_path):
+    """Puts the files of `wattsift examples` in the test's folder."""
+    shutil.copytree(_example_folder, tmp_path, dirs_exist_ok=True)

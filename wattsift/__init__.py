@@ -40,6 +40,7 @@ _HOMES = {
     "SynthesisOptions": "cloud_trainer.synthesis.options",
     "UserError": "wattsift_proto.errors",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
@@ -53,4 +54,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return __all__

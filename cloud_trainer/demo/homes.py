@@ -10,7 +10,7 @@ import numpy as np
 from cloud_trainer.readers.houses import House, read_house
 from cloud_trainer.readers.options import ReadOptions
 from cloud_trainer.simulation.households import SimulatedHouse, simulate_household
-from cloud_trainer.simulation.timeline import Floats
+from cloud_trainer.simulation.timeline import WATT_SECONDS_IN_KWH, Floats
 from edge_agent.analysis.local_time import DAY_S
 from wattsift_proto.errors import UserError
 
@@ -22,7 +22,6 @@ STREET = (
 STEP_S = 30
 LIVE_DAYS = 7
 WEEK_S = 7 * DAY_S
-WATT_SECONDS_IN_KWH = 3.6e6
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from edge_agent.analysis.local_time import DAY_S, LocalTime, is_weekend
 Floats = NDArray[np.float64]
 
 SLOT_S = 900
+WATT_SECONDS_IN_KWH = 3.6e6
 LATITUDE = 50  # north or south, as the time zone is
 
 

@@ -20,6 +20,14 @@ class Mistake(click.ClickException):
 class CommandLine(click.Group):
     """Turns a user's mistake into one message and exit status 2."""
 
+    group_class = type  # click's way to say that subgroups are of this class too
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each command's whole first sentence, where click would cut it short."""
+        shown = sorted((name, command) for name, command in self.commands.items() if not command.hidden)
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, command.get_short_help_str(limit=200)) for name, command in shown])
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The program's entry. Searching the libraries' objects for garbage was a quarter of a short command's time."""
         gc.set_threshold(10_000)

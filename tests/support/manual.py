@@ -6,7 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from tests.support import pages
 from tests.support.needs import BIN
@@ -51,7 +51,7 @@ class Manual:
             try:
                 yield process
             finally:
-                with suppress(ProcessLookupError):
+                if process.poll() is None:
                     os.killpg(process.pid, signal.SIGINT)
                 try:
                     process.communicate(timeout=60)

@@ -1,6 +1,7 @@
 import json
+import re
+import shlex
 import signal
-import subprocess
 
 import httpx
 import polars as pl
@@ -9,33 +10,32 @@ import pytest
 
 from cloud_trainer.demo.workspace import workspace
 from cloud_trainer.simulation.households import simulate_household
-from tests.support.demo import running_demo
 from tests.support.models import START
-from tests.support.needs import BIN, program, reference, wait_until
+from tests.support.needs import program, reference, wait_until
 from wattsift_proto.errors import UserError
 
 
-def demo_once(*options):
-    done = subprocess.run([BIN / "wattsift", "demo", "--once", *options], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    summary = json.loads(done.stdout.splitlines()[-1])
+def replay(manual, *words):
+    with manual.start("demo.md", "--replay", swap={"house.csv": shlex.join(map(str, words))}) as demo:
+        summary = json.loads(demo.stdout.read().splitlines()[-1])
+        assert demo.wait() == 0
     assert summary["readings_stored"] == summary["readings_published"]
     assert summary["collected_kwh"] == pytest.approx(summary["published_kwh"], rel=0.001)
     return summary
 
 
-def test_a_real_house_arrives_whole_and_split_into_its_appliances():
+def test_a_real_house_arrives_whole_and_split_into_its_appliances(manual):
     file = reference("data/houses/redd_1/train.csv.gz")
     house = pl.read_csv(file, infer_schema_length=None)
     streamed = house[house.height // 2 :]
-    summary = demo_once("--replay", file)
+    summary = replay(manual, file)
     assert summary["readings_stored"] == streamed.height
     assert summary["collected_kwh"] == pytest.approx(streamed["mains"].sum() * 4 / 3.6e6, rel=0.001)
     assert sum(summary["appliance_kwh"].values()) == pytest.approx(summary["collected_kwh"], rel=1e-4)
     assert summary["appliance_kwh"]["fridge"] == pytest.approx(streamed["fridge"].sum() * 4 / 3.6e6, rel=0.25)
 
 
-def test_on_mosquitto_each_replayed_house_gets_its_own_model(tmp_path):
+def test_on_mosquitto_each_replayed_house_gets_its_own_model(manual, tmp_path):
     program("mosquitto")
     files = []
     for seed, appliance in enumerate(["fridge", "kettle"]):
@@ -43,22 +43,23 @@ def test_on_mosquitto_each_replayed_house_gets_its_own_model(tmp_path):
         files.append(tmp_path / f"{appliance}.csv")
         columns = {"timestamp": house.times, "mains": house.mains, appliance: house.appliances[appliance]}
         pl.DataFrame(columns).write_csv(files[-1])
-    summary = demo_once("--mosquitto", "--replay", *files)
+    summary = replay(manual, *files, "--mosquitto")
     assert summary["households"] == 2
     for appliance, kwh in summary["true_appliance_kwh"].items():
         assert summary["appliance_kwh"][appliance] == pytest.approx(kwh, rel=0.3)
 
 
-def test_the_link_logs_in_and_ctrl_c_stops_everything(tmp_path):
-    with running_demo(tmp_path, "--households", "2", "--days", "1") as demo:
-        with httpx.Client(base_url=demo.url, follow_redirects=True, trust_env=False) as browser:
+def test_the_demo_s_link_logs_in_and_ctrl_c_stops_everything(manual):
+    with manual.start("demo.md", "wattsift demo$", swap={"demo": "demo --port 0 --households 2 --days 1"}) as demo:
+        link = next(filter(None, (re.search(r"(http://[^/]+)/login/\S+", line) for line in demo.stdout)))
+        with httpx.Client(base_url=link[1], follow_redirects=True, trust_env=False) as browser:
             assert "elm-court-01" not in browser.get("/households").text
-            browser.get(demo.link)
+            browser.get(link[0])
             assert "elm-court-01" in browser.get("/households").text
-        children = psutil.Process(demo.process.pid).children(recursive=True)
+        children = psutil.Process(demo.pid).children(recursive=True)
         assert len(children) == 3
-        demo.process.send_signal(signal.SIGINT)
-        assert demo.process.wait(60) == 0
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 0
         wait_until(lambda: not any(child.is_running() for child in children), "the broker and the agents to stop")
 
 
