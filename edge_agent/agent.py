@@ -1,11 +1,14 @@
 """The gateway's logic. It is given its clock and its connections, and does a little at each `step`."""
 
+import json
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from math import inf
+from typing import Any
 
 from edge_agent.clock import Clock, ClockMark, ClockWatch
 from edge_agent.links.site import SiteLink
@@ -15,7 +18,8 @@ from edge_agent.pipeline.home import Moment
 from edge_agent.pipeline.models import Models
 from edge_agent.pipeline.pipeline import MAX_WAITING, Pipeline
 from edge_agent.pipeline.reception import Reception
-from edge_agent.status import Condition, read_counters
+from edge_agent.status import Condition
+from edge_agent.storage import overview
 from edge_agent.storage.database import Database, is_damage, reading_back
 from edge_agent.storage.keeper import Keeper
 from edge_agent.updates.updater import Updater
@@ -96,6 +100,21 @@ class Agent:
             self.site.expect_backlog()
         return is_busy
 
+    def account(self) -> dict[str, Any]:
+        """For `status`: how things stand, with what has come since the last commit. It writes nothing."""
+        account = self._own_condition()._replace(faults=self._faults())._asdict()
+        with suppress(sqlite3.Error):
+            counts, (entry, _) = overview.counts(self._database), self._pipeline.unjournalled(self._database)
+            account |= counts | {
+                "readings": counts["readings"] + entry.new,
+                "uncommitted": entry.new,
+                "unanalysed": counts["unanalysed"] + entry.size,
+                "undated": counts["undated"] + self._reception.undated_in_memory,
+                "rejected": Counter(counts["rejected"]) + self._decoder.rejected,
+                "latest": entry.latest,
+            }
+        return account
+
     def close(self) -> None:
         """Make everything received safe, and say goodbye."""
         with suppress(sqlite3.Error):
@@ -135,12 +154,9 @@ class Agent:
         is_looking = self._look.rings(uptime)
         is_dating = clock_is_right and self._reception.has_undated and not self._keeper.trouble
         is_changed = is_looking and self._own_condition() != self._condition
-        is_asked = self._keeper.folder.is_asked_to_commit()
-        commit_is_due = self.site.commit_is_due() or (is_asked and self.site.is_holding)
+        commit_is_due = self.site.commit_is_due()
         if commit_is_due or is_dating or is_changed or self._keeper.trouble:
             self._commit(date=is_dating)
-        if is_asked:
-            self._keeper.folder.answer()
         if clock_is_right:
             self._work_by_the_clock(uptime, is_looking)
         if self.uplink and is_looking:
@@ -171,7 +187,7 @@ class Agent:
             self._reception.write(database, date=date)
             journalled = self._pipeline.journal(database)
             database.set_fact("clock", self._watch.mark.model_dump_json())
-            database.set_fact("condition", condition.model_copy(update={"faults": self._faults()}).model_dump_json())
+            database.set_fact("condition", json.dumps(condition._replace(faults=self._faults())._asdict()))
         journalled()
         self._reception.committed(database)
         self._condition = condition
@@ -234,7 +250,7 @@ class Agent:
     def _health(self, *, online: bool = True) -> Health:
         counters = {}
         with suppress(sqlite3.Error):
-            counters = read_counters(self._database)
+            counters = overview.counts(self._database)
         return Health(
             online=online,
             time=max(int(self._clock.wall()), 0),

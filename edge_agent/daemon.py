@@ -3,16 +3,21 @@
 import gc
 import select
 import signal
+import subprocess
+import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 from edge_agent.agent import Agent, Timer
 from edge_agent.clock import SystemClock
+from edge_agent.links.enquiries import Enquiries
 from edge_agent.links.systemd import notify
-from edge_agent.storage.database import migrate_apart
+from edge_agent.storage.database import SCHEMA_VERSION, read_database
 from edge_agent.updates.crashes import trace_crashes
 from wattsift_proto.config import Config
+from wattsift_proto.errors import UserError
 
 # Waking costs more than a message does, so messages are left to gather in the socket for this long.
 SLEEP_S = 0.25
@@ -32,7 +37,7 @@ def run(config: Config) -> None:
             for watcher in watchers:
                 watcher()
 
-    migrate_apart(config.data_dir)
+    _migrate_apart(config.data_dir)
     with ExitStack() as stack:
         if config.metrics:
             from edge_agent.links.metrics import serve_metrics
@@ -40,21 +45,31 @@ def run(config: Config) -> None:
             stack.enter_context(serve_metrics(config, config.metrics))
         watchers.append(stack.enter_context(trace_crashes(config.data_dir)))
         agent = Agent(config, SystemClock(), keep_alive=keep_alive)
+        enquiries = stack.enter_context(closing(Enquiries(config.data_dir)))
         gc.freeze()  # What start-up made is for good, and the collector need never look at it again.
         notify("READY=1")
         while not stops:
             is_busy = agent.step()
+            enquiries.answer(agent.account)
             keep_alive()
-            _wait(agent, is_busy, min(SLEEP_S, config.broker.commit_every_s / 2))
+            _wait(agent, enquiries, is_busy, min(SLEEP_S, config.broker.commit_every_s / 2))
         notify("STOPPING=1")
         # Not after an exception, when closing would acknowledge messages that may not have been read.
         agent.close()
 
 
-def _wait(agent: Agent, is_busy: bool, sleep_s: float) -> None:
-    """The cloud always wakes us, and the meters only while we are catching up with them."""
+def _migrate_apart(folder: Path) -> None:
+    """sqlite-utils takes 8 MB for good, and more beside pandas. If this fails, `open_database` will say why."""
+    with suppress(UserError), read_database(folder) as database:
+        if database is None or database.scalar("pragma user_version") < SCHEMA_VERSION:
+            command = [sys.executable, "-P", "-m", "edge_agent.storage.migrations", str(folder)]
+            subprocess.run(command, check=False, capture_output=True)
+
+
+def _wait(agent: Agent, enquiries: Enquiries, is_busy: bool, sleep_s: float) -> None:
+    """The cloud and `status` always wake us, and the meters only while we are catching up with them."""
     site, cloud = agent.site.connection, [agent.uplink.connection] if agent.uplink else []
     is_behind = is_busy or (site.connected and agent.site.live_since is None)
     is_hurried = is_behind or any(link.is_connecting for link in (site, *cloud))
     sockets = [link.socket() for link in ([site, *cloud] if is_behind else cloud) if link.connected]
-    select.select([each for each in sockets if each], [], [], BRIEF_SLEEP_S if is_hurried else sleep_s)
+    select.select([*filter(None, [*sockets, enquiries.socket])], [], [], BRIEF_SLEEP_S if is_hurried else sleep_s)

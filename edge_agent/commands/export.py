@@ -13,14 +13,14 @@ from edge_agent.commands.root import config_option, main
 def export(config_path: Path, out: Path) -> None:
     """Write the 15-minute results that the gateway holds."""
     from edge_agent.export import export_results
-    from wattsift_proto.config import load_config
+    from edge_agent.outline import load_outline
 
-    config = load_config(config_path)
+    data_dir = load_outline(config_path).data_dir
     out.parent.mkdir(parents=True, exist_ok=True)
     draft = out.with_name(f".{out.name}.part")
     try:
         with draft.open("w", encoding="utf-8", newline="") as file:
-            rows = export_results(config, file)
+            rows = export_results(data_dir, file)
         draft.replace(out)
     finally:
         draft.unlink(missing_ok=True)

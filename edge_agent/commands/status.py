@@ -16,6 +16,7 @@ _NO_APPLIANCES = {
     "net_metered": "the home exports, and has no solar channel",
 }
 _COUNTS = {
+    "uncommitted": "of them await the next commit",
     "duplicates": "duplicates ignored",
     "undated": "waiting for the clock",
     "dropped": "dropped from a full outbox",
@@ -28,14 +29,13 @@ _COUNTS = {
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def status(config_path: Path, as_json: bool) -> None:
     """Show each home's last reading, today's energy and segment, and how the sync stands."""
+    from edge_agent.links.enquiries import enquire
+    from edge_agent.outline import load_outline
     from edge_agent.status import read_status
-    from edge_agent.storage.folder import ask_to_commit
-    from wattsift_proto.config import load_config
 
-    config = load_config(config_path)
-    ask_to_commit(config.data_dir)
-    state = read_status(config)
-    click.echo(json.dumps(state) if as_json else "\n".join(_lines(state, config.cloud is not None)))
+    outline = load_outline(config_path)
+    state = read_status(outline, account=enquire(outline.data_dir))
+    click.echo(json.dumps(state) if as_json else "\n".join(_lines(state, outline.has_cloud)))
 
 
 def _lines(state: dict[str, Any], has_cloud: bool) -> Iterator[str]:
@@ -46,7 +46,7 @@ def _lines(state: dict[str, Any], has_cloud: bool) -> Iterator[str]:
         yield f"Cloud      {_link(state['cloud_connected'])}; {sync}{_counts(state, 'dropped', 'refused')}"
     else:
         yield "Cloud      none configured"
-    yield f"Readings   {state['readings']:,} stored{_counts(state, 'duplicates', 'undated')}"
+    yield f"Readings   {state['readings']:,} stored{_counts(state, 'uncommitted', 'duplicates', 'undated')}"
     if state["rejected"]:
         yield f"Rejected   {', '.join(f'{count:,} {reason}' for reason, count in state['rejected'].items())}"
     for fault in state["faults"]:

@@ -26,6 +26,8 @@ STALLED_S, RELEASE_S, RELEASE_MESSAGES = 2, 0.5, 5
 # Far above the largest payload that is read, so that a mistake is counted. Past this the broker drops it unseen.
 MAX_PACKET_BYTES = 16 * MEBIBYTE
 
+_OWN_TOPICS = f"{ROOT}/"
+
 
 class SiteLink:
     def __init__(
@@ -58,11 +60,6 @@ class SiteLink:
             max_packet_bytes=MAX_PACKET_BYTES,
         )
 
-    @property
-    def is_holding(self) -> bool:
-        """Whether any message has come since the last commit."""
-        return self._holding_since < inf
-
     def commit_is_due(self) -> bool:
         """Whether the messages received have waited as long as they may."""
         return self._clock.monotonic() - self._holding_since >= self._longest_hold_s()
@@ -72,7 +69,7 @@ class SiteLink:
         messages = self.connection.poll()
         self._note_flow(len(messages))
         for topic, payload, retain in messages:
-            if topic.startswith(ROOT) or topic == self._assistant_birth:
+            if topic.startswith(_OWN_TOPICS) or topic == self._assistant_birth:
                 self._receive_own(topic, payload)
             else:
                 yield topic, payload, retain, self.live_since is None

@@ -46,14 +46,10 @@ class History:
 
     def file(self, rows: Floats) -> Filed:
         """Store readings that came in any order. Duplicates change nothing."""
-        chunks = self._since(rows[:, TIME].min())
-        # Whether these are duplicates can no longer be told.
-        too_old = rows[:, TIME] <= self._track(chunks).latest
-        old = _rows(chunks)
-        merged = intervals.merge_readings(np.concatenate([old, rows[~too_old]]))
+        chunks, old, merged, too_old = self._merge(rows)
         same = _common_rows(old, merged)
         if same == len(merged):
-            return Filed(too_old=int(too_old.sum()))
+            return Filed(too_old=too_old)
 
         track = self._track(chunks)
         track.advance(old[:same])
@@ -66,10 +62,15 @@ class History:
         has_power = merged[same:][intervals.has_dated_power(merged[same:]), TIME]
         return Filed(
             new=count_readings(merged[same:]) - count_readings(old[same:]),
-            too_old=int(too_old.sum()),
+            too_old=too_old,
             affects_from=self._reach(state, old[same:], merged[same:]),
             power_from=float(np.setdiff1d(has_power, had_power, assume_unique=True).min(initial=inf)),
         )
+
+    def count_new(self, rows: Floats) -> int:
+        """How many of these `file` would add."""
+        _, old, merged, _ = self._merge(rows)
+        return count_readings(merged) - count_readings(old)
 
     def whole_from(self, since: int) -> int:
         """`since`, or the first boundary after it from which no reading has been pruned."""
@@ -92,6 +93,13 @@ class History:
         if np.isnan(before.power_time):
             return rows[:, TIME], rows[:, POWER]
         return np.append(before.power_time, rows[:, TIME]), np.append(before.watts, rows[:, POWER])
+
+    def _merge(self, rows: Floats) -> tuple[list[Chunk], Floats, Floats, int]:
+        """The chunks that these rows touch, their rows before and after, and how many are too old to be placed."""
+        chunks = self._since(rows[:, TIME].min())
+        too_old = rows[:, TIME] <= self._track(chunks).latest  # whether these are duplicates can no longer be told
+        old = _rows(chunks)
+        return chunks, old, intervals.merge_readings(np.concatenate([old, rows[~too_old]])), int(too_old.sum())
 
     def _since(self, time: float) -> list[Chunk]:
         """From the last chunk that begins by `time`. Each is read from the database once."""

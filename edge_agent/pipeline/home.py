@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from edge_agent.analysis.alerts import SILENT_PERIODS, AlertWatch
-from edge_agent.analysis.intervals import interval_end
+from edge_agent.analysis.intervals import POWER, TIME, Floats, has_dated_power, interval_end
 from edge_agent.meters.households import LONGEST_NIGHT_S, Household
 from edge_agent.pipeline.feed import Feed
 from edge_agent.pipeline.intake import Buffer
@@ -51,6 +53,14 @@ class Home:
     @property
     def heard(self) -> float:
         return max([-inf, *[buffer.heard for buffer in self.buffers.values()]])
+
+    def last_power_w(self, meter: str, waiting: Floats) -> float | None:
+        """Of a meter's stored readings and those that wait."""
+        last, powers = self.state.meters.get(meter), waiting[has_dated_power(waiting)]
+        newest = powers[np.argmax(powers[:, TIME])] if len(powers) else None
+        if newest is None or (last and newest[TIME] <= last.time):
+            return last.power_w if last else None
+        return float(newest[POWER]) if np.isfinite(newest[POWER]) else None
 
     def silent_s(self, moment: Moment) -> float:
         if moment.live_since is None:

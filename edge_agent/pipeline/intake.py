@@ -34,11 +34,6 @@ class Buffer:
     def rows(self) -> Floats:
         return np.array(self.values).reshape(-1, COLUMNS)
 
-    def surely_new(self) -> int:
-        """Whether an earlier reading is a duplicate is not known until the analysis looks."""
-        rows = self.rows()
-        return count_readings(rows[rows[:, TIME] > self.stored_until])
-
 
 class Intake:
     def __init__(self, admit: Callable[[str], Buffer | None], rejected: Counter[str]) -> None:

@@ -12,7 +12,7 @@ from edge_agent.analysis.segments.scorer import SegmentScorer
 from edge_agent.starter import starter_model
 from edge_agent.updates.deployment import HouseholdSetup
 from edge_agent.updates.updater import Updater
-from wattsift_proto.appliance_model import SOLVERS, ApplianceSpec
+from wattsift_proto.appliance_model import ApplianceSpec
 from wattsift_proto.archive import Refused
 from wattsift_proto.config import AnalysisSettings
 from wattsift_proto.errors import UserError
@@ -30,8 +30,6 @@ class ModelFailed(Exception):
 
 class Models:
     def __init__(self, settings: AnalysisSettings, updater: Updater, monotonic: Callable[[], float]) -> None:
-        if settings.solver not in SOLVERS:
-            raise UserError(f"analysis.solver: none is called {settings.solver!r}; choose from {', '.join(SOLVERS)}")
         self.faults: dict[str, str] = {}
         self.generation = 0  # rises with each change of deployment
         self._settings = settings

@@ -13,12 +13,13 @@ from edge_agent.pipeline.analysis import Analysis
 from edge_agent.pipeline.feed import consumption_power
 from edge_agent.pipeline.history import History
 from edge_agent.pipeline.home import GRACE_S, PATIENCE_S, Home, Moment
-from edge_agent.pipeline.intake import Buffer, Intake
+from edge_agent.pipeline.intake import Buffer, Intake, count_readings
 from edge_agent.pipeline.models import Models
 from edge_agent.pipeline.scoring import Scoring
 from edge_agent.storage import households, journal, outbox, results
 from edge_agent.storage.database import Database
 from edge_agent.storage.households import HouseholdState
+from edge_agent.storage.journal import Entry
 from wattsift_proto.base import INTERVAL_S
 from wattsift_proto.config import Config
 from wattsift_proto.limits import MAX_HOUSEHOLDS_PER_GATEWAY
@@ -69,8 +70,8 @@ class Pipeline:
                     _retire_meters(database, name, state, meters)
         for meter, rows in journal.read(database):
             self.intake.restore(meter, rows, uptime)
-        for buffer in self.intake.buffers.values():
-            buffer.counted = buffer.surely_new()
+        for meter, buffer in self.intake.buffers.items():
+            buffer.counted = self._count_new(database, meter, buffer.rows())
 
     def reload(self, database: Database, names: list[str] | None = None) -> None:
         for home in self.homes.values() if names is None else map(self.homes.__getitem__, names):
@@ -79,15 +80,26 @@ class Pipeline:
 
     def journal(self, database: Database) -> Callable[[], None]:
         """Write the new readings. Call the result once that is committed."""
-        readings, buffers = self.intake.unjournalled(), self.intake.buffers
-        counted = {meter: buffers[meter].surely_new() for meter in readings}
-        journal.append(database, readings, sum(count - buffers[meter].counted for meter, count in counted.items()))
+        entry, counted = self.unjournalled(database)
+        journal.append(database, entry)
 
         def committed() -> None:
             for meter, count in counted.items():
-                buffers[meter].journalled, buffers[meter].counted = len(buffers[meter].values), count
+                buffer = self.intake.buffers[meter]
+                buffer.journalled, buffer.counted = len(buffer.values), count
 
         return committed
+
+    def unjournalled(self, database: Database) -> tuple[Entry, dict[str, int]]:
+        """What the next commit will add, and how many of each of those meters' waiting readings are new."""
+        readings, counted, new, latest = self.intake.unjournalled(), {}, 0, []
+        for home in self.homes.values():
+            for meter in home.buffers.keys() & readings.keys():
+                buffer = home.buffers[meter]
+                counted[meter] = self._count_new(database, meter, waiting := buffer.rows())
+                new += counted[meter] - buffer.counted
+                latest.append((home.name, meter, buffer.newest, home.last_power_w(meter, waiting)))
+        return Entry(readings, new, latest), counted
 
     def analyse_by(self, uptime: float) -> None:
         self._due_at = min(self._due_at, uptime)
@@ -150,6 +162,12 @@ class Pipeline:
                 times, watts, _ = consumption_power(home.household, channels, until - TRIAL_S, until)
                 return times[times > until - TRIAL_S], watts[times > until - TRIAL_S]
         return np.empty(0), np.empty(0)
+
+    def _count_new(self, database: Database, meter: str, waiting: Floats) -> int:
+        buffer = self.intake.buffers[meter]
+        if buffer.oldest > buffer.stored_until:
+            return count_readings(waiting)
+        return History(database, meter, self._decoder.traits(meter)).count_new(waiting)
 
     def _admit(self, meter: str) -> Buffer | None:
         household = self._households.place(meter)

@@ -24,6 +24,10 @@ class Reception:
         self._decoder_memory: bytes | None = None
 
     @property
+    def undated_in_memory(self) -> int:
+        return len(self._undated)
+
+    @property
     def in_memory(self) -> int:
         return self._intake.waiting + len(self._undated)
 

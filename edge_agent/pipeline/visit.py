@@ -179,9 +179,10 @@ class Visit:
         if new.export_wh >= NET_METERED_WH and not home.household.has_generation:
             new.no_appliances, home.state.net_metered = NoAppliances.NET_METERED, True
         elif old and new.start < home.state.closed_until:
-            new.model, new.appliance_wh, new.no_appliances = old.model, old.appliance_wh, old.no_appliances
+            new.set_appliances(old.model, old.estimated_wh)
+            new.no_appliances = old.no_appliances
         elif feed and (appliance_wh := feed.appliance_wh(new.start)):
-            new.model, new.appliance_wh = feed.digest, appliance_wh
+            new.set_appliances(feed.digest, appliance_wh)
             new.no_appliances = NoAppliances.SLOW_METER if feed.pace.slow else None
         elif feed or np.isnan(self.histories[0].end.power_time):
             new.no_appliances = NoAppliances.NO_POWER
@@ -192,21 +193,23 @@ class Visit:
         """Carry closed results into the running totals and the alert rules, and mark them for the profile."""
         if not closed:
             return []
-        state, alerts = self.home.state, []
+        state = self.home.state
         state.unprofiled_from = min(closed[0][0].start, state.unprofiled_from or closed[0][0].start)
         totals = Counter(state.appliance_kwh)
-        for sign, rows in ((-1, [old for _, old in closed if old]), (1, [new for new, _ in closed])):
-            for block in results.as_blocks(rows):
-                kwh = {name: sum(column) / 1000 for name, column in block.appliance_wh.items()}
-                if kwh:
-                    kwh[OTHER] = sum(block.consumption_wh) / 1000 - sum(kwh.values())
-                totals.update({name: sign * value for name, value in kwh.items()})
-                for index, start in enumerate(block.start if sign > 0 else ()):
-                    appliance_wh = {name: column[index] for name, column in block.appliance_wh.items()}
-                    consumption_wh, coverage_s = block.consumption_wh[index], block.coverage_s[index]
-                    alerts += self.home.watch.interval(start, consumption_wh, coverage_s, appliance_wh)
+        alerts = []
+        for new, old in closed:
+            totals.subtract(_appliance_kwh(old) if old else {})
+            totals.update(_appliance_kwh(new))
+            alerts += self.home.watch.interval(new.start, new.consumption_wh, new.coverage_s, new.appliance_wh)
         state.appliance_kwh = dict(totals)
         state.appliance_kwh_shown |= {
             name: max(kwh, state.appliance_kwh_shown.get(name, 0)) for name, kwh in totals.items()
         }
         return alerts
+
+
+def _appliance_kwh(result: Result) -> dict[str, float]:
+    if not result.appliance_wh:
+        return {}
+    other_wh = result.consumption_wh - sum(result.appliance_wh.values())
+    return {name: wh / 1000 for name, wh in (result.appliance_wh | {OTHER: other_wh}).items()}

@@ -1,11 +1,9 @@
 """Opening the database, transactions, and the small facts and counters that it holds."""
 
 import sqlite3
-import subprocess
-import sys
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +49,13 @@ class Database:
         return self.scalar("select value from facts where name = ?", name)
 
     def set_fact(self, name: str, value: object) -> None:
-        self.execute("insert into facts values (?, ?) on conflict do update set value = excluded.value", (name, value))
+        self.execute(
+            "insert into facts values (?, ?) on conflict (name) do update set value = excluded.value", (name, value)
+        )
 
     def count(self, increments: Mapping[str, int]) -> None:
         self.executemany(
-            "insert into facts values (?, ?) on conflict do update set value = value + excluded.value",
+            "insert into facts values (?, ?) on conflict (name) do update set value = value + excluded.value",
             [(name, increment) for name, increment in increments.items() if increment],
         )
 
@@ -91,14 +91,6 @@ def open_database(path: Path | str) -> Database:
         database.close()
         raise
     return database
-
-
-def migrate_apart(folder: Path) -> None:
-    """sqlite-utils takes 8 MB for good, and more beside pandas. If this fails, `open_database` will say why."""
-    with suppress(UserError), read_database(folder) as database:
-        if database is None or database.scalar("pragma user_version") < SCHEMA_VERSION:
-            command = [sys.executable, "-P", "-m", "edge_agent.storage.migrations", str(folder)]
-            subprocess.run(command, check=False, capture_output=True)
 
 
 @contextmanager

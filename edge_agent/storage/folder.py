@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 import shutil
 import time
 from contextlib import suppress
@@ -15,18 +14,15 @@ from wattsift_proto.limits import MEBIBYTE
 # Deleting rows needs room for the log of that very change.
 RESERVE_BYTES = 8 * MEBIBYTE
 LOW_SPACE_BYTES = 4 * MEBIBYTE
-# A running agent looks for a request four times a second, unless it is deep in an analysis.
-ANSWER_S = 1
 
-_LOCK, _IDENTITY, _RESERVE, _REQUEST = "agent.lock", "agent.id", "reserve", "commit.request"
+_LOCK, _IDENTITY, _RESERVE = "agent.lock", "agent.id", "reserve"
 
 
 class DataFolder:
     """Holds the folder's lock until it is closed or the process ends."""
 
     def __init__(self, path: Path) -> None:
-        # Readings show when people are at home.
-        path.mkdir(mode=0o750, parents=True, exist_ok=True)
+        make_folder(path)
         self.path = path
         self._lock = (path / _LOCK).open("ab")
         # `is_in_use` holds the lock for an instant, so one refusal proves nothing.
@@ -42,13 +38,6 @@ class DataFolder:
 
     def close(self) -> None:
         self._lock.close()
-
-    def is_asked_to_commit(self) -> bool:
-        return (self.path / _REQUEST).exists()
-
-    def answer(self) -> None:
-        with suppress(OSError):
-            (self.path / _REQUEST).unlink()
 
     def keep_reserve(self) -> None:
         reserve = self.path / _RESERVE
@@ -67,8 +56,13 @@ class DataFolder:
         """Names our session at the meters' broker. It is kept outside the database, which may have to be replaced."""
         file = self.path / _IDENTITY
         if not (file.exists() and file.read_bytes().isalnum()):
-            write_atomically(file, secrets.token_hex(4).encode())
+            write_atomically(file, os.urandom(4).hex().encode())
         return file.read_text()
+
+
+def make_folder(path: Path) -> None:
+    """Readings show when people are at home, so other users are kept out of a new folder."""
+    path.mkdir(mode=0o750, parents=True, exist_ok=True)
 
 
 def is_in_use(path: Path) -> bool:
@@ -80,18 +74,6 @@ def is_in_use(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
-
-
-def ask_to_commit(path: Path) -> None:
-    """Have a running agent store what it holds, and wait briefly. Whoever may not write here sees the last commit."""
-    if not is_in_use(path):
-        return
-    request, deadline = path / _REQUEST, time.monotonic() + ANSWER_S
-    with suppress(OSError):
-        with suppress(FileExistsError):
-            request.touch(exist_ok=False)
-        while request.exists() and time.monotonic() < deadline:
-            time.sleep(0.01)
 
 
 def space_fault(path: Path) -> str | None:

@@ -13,7 +13,7 @@ class LastReading(BaseModel):
 
 
 class HouseholdState(BaseModel):
-    """Times are the household's own, by its meters' stamps."""
+    """Times are the household's own, by its meters' stamps. `overview` reads some fields by name."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -51,7 +51,7 @@ def load_all(database: Database) -> dict[str, HouseholdState]:
 
 def save(database: Database, name: str, state: HouseholdState) -> None:
     database.execute(
-        """insert into households values (?, ?, ?, ?) on conflict do update
+        """insert into households values (?, ?, ?, ?) on conflict (name) do update
         set is_open = excluded.is_open, closed_until = excluded.closed_until, state = excluded.state""",
         (name, state.is_open, state.closed_until, state.model_dump_json()),
     )

@@ -2,28 +2,34 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from edge_agent.analysis.intervals import Floats
 from edge_agent.storage.database import Database
+from edge_agent.storage.overview import Latest
 from edge_agent.storage.packing import pack, unpack
 
 
-def append(database: Database, readings: Mapping[str, Floats], surely_new: int) -> None:
-    """The counts go in the same row, since a counter elsewhere would be one more page to write."""
-    if readings:
-        counts = {meter: len(rows) for meter, rows in readings.items()}
-        content = pack(json.dumps(counts).encode(), np.concatenate([*readings.values()]))
-        database.execute("insert into journal values (null, ?, ?, ?)", (sum(counts.values()), surely_new, content))
+class Entry(NamedTuple):
+    """What one commit adds. The counts share its row, since a counter elsewhere would be one more page to write."""
+
+    readings: Mapping[str, Floats]
+    new: int  # those that are not duplicates
+    latest: Latest
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.readings.values()))
 
 
-def size(database: Database) -> int:
-    return int(database.scalar("select total(readings) from journal"))
-
-
-def surely_new(database: Database) -> int:
-    return int(database.scalar("select total(surely_new) from journal"))
+def append(database: Database, entry: Entry) -> None:
+    if entry.readings:
+        counts = {meter: len(rows) for meter, rows in entry.readings.items()}
+        content = pack(json.dumps(counts).encode(), np.concatenate([*entry.readings.values()]))
+        latest = json.dumps(entry.latest, separators=(",", ":"))
+        database.execute("insert into journal values (null, ?, ?, ?, ?)", (entry.size, entry.new, latest, content))
 
 
 def read(database: Database) -> Iterator[tuple[str, Floats]]:

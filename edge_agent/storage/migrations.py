@@ -22,7 +22,8 @@ def create_tables(db: Database) -> None:
     for statement in (
         "create table facts (name text primary key, value) without rowid",
         """create table journal (
-            id integer primary key, readings integer not null, surely_new integer not null, content blob not null
+            id integer primary key, readings integer not null, new integer not null, latest text not null,
+            content blob not null
         )""",
         "create table undated (id integer primary key, content blob not null)",
         """create table readings (
@@ -35,8 +36,8 @@ def create_tables(db: Database) -> None:
         "create table profiles (household text primary key, content blob not null)",
         """create table results (
             household text, start integer, import_wh real, export_wh real, consumption_wh real, coverage_s integer,
-            known_s real, model text, appliance_wh text, no_appliances text, revision integer, delivery integer,
-            changed integer, profiled_kwh real, profiled_share real, primary key (household, start)
+            known_s real, model text, appliance_wh text, estimated_wh text, no_appliances text, revision integer,
+            delivery integer, changed integer, profiled_kwh real, profiled_share real, primary key (household, start)
         ) without rowid""",
         "create index results_waiting on results (start) where delivery = 1",
         """create table notices (

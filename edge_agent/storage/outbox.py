@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from edge_agent.storage import results
 from edge_agent.storage.database import Database, reading_back
+from edge_agent.storage.overview import outbox_size
 from edge_agent.storage.results import Delivery
 from wattsift_proto.results import Alert, Batch, DailyScore
 
 # With 32 appliances each, a full batch stays under half of the largest message.
 BATCH_RESULTS = 2_000
 BATCH_NOTICES = 200
-
-_TABLES = ("results", "notices")
 
 
 class Parcel(NamedTuple):
@@ -72,13 +71,9 @@ def resend(database: Database, since: int) -> None:
     database.execute("update notices set delivery = 1 where delivery > 1 and time >= ?", (since,))
 
 
-def size(database: Database) -> int:
-    return sum(database.scalar(f"select count(*) from {table} where delivery = 1") for table in _TABLES)
-
-
 def cap(database: Database, limit: int) -> int:
     """Drop the oldest results past the limit, then the oldest notices. Counts them, and returns how many."""
-    excess = size(database) - limit
+    excess = outbox_size(database) - limit
     if excess <= 0:
         return 0
     dropped = database.execute(

@@ -18,6 +18,8 @@ from wattsift_proto.results import Intervals, NoAppliances
 # Sums begun at another reading can round to the next step of the three decimals that are kept.
 _SAME_WH = 0.0015
 
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Delivery(IntEnum):
     OPEN = 0  # the interval has not closed
@@ -38,8 +40,9 @@ class Result:
     coverage_s: int = 0
     known_s: float = 0
     model: str | None = None
-    # As estimated. They are balanced on the way out, against whatever the consumption is by then.
-    appliance_wh: dict[str, float] = field(default_factory=dict)
+    appliance_wh: dict[str, float] = field(default_factory=dict)  # never more than the consumption
+    # Kept, where they differ, to be balanced again if the consumption is revised.
+    estimated_wh: dict[str, float] = field(default_factory=dict)
     no_appliances: NoAppliances | None = None
     revision: int = 0
     delivery: int = Delivery.OPEN
@@ -47,6 +50,13 @@ class Result:
     # What the household's profile holds of this interval, to take back when it is revised.
     profiled_kwh: float = 0
     profiled_share: float = 0
+
+    def set_appliances(self, model: str | None, estimated_wh: dict[str, float]) -> None:
+        """Once the consumption is set."""
+        balanced = balance(np.array([*estimated_wh.values()]), np.array(self.consumption_wh))[0]
+        rounded_down = np.floor(balanced * 1000 + 1e-6) / 1000  # which keeps their sum within it
+        self.model, self.estimated_wh = model, estimated_wh
+        self.appliance_wh = dict(zip(estimated_wh, rounded_down.tolist(), strict=True))
 
     def says_the_same(self, other: "Result") -> bool:
         return self._kind == other._kind and (
@@ -60,7 +70,7 @@ class Result:
 
     @property
     def _wh(self) -> tuple[float, ...]:
-        return self.import_wh, self.export_wh, self.consumption_wh, *self.appliance_wh.values()
+        return self.import_wh, self.export_wh, self.consumption_wh, *self.estimated_wh.values()
 
 
 def select(database: Database, clauses: str, *parameters: object) -> Iterator[Result]:
@@ -86,7 +96,7 @@ def close_open(database: Database, household: str) -> int:
 
 
 def save(database: Database, results: Iterable[Result]) -> None:
-    database.executemany(f"replace into results values ({', '.join('?' * 15)})", map(_pack, results))
+    database.executemany(f"replace into results values ({', '.join('?' * 16)})", map(_pack, results))
 
 
 def mark_profiled(database: Database, results: Iterable[Result]) -> None:
@@ -102,15 +112,9 @@ def discard(database: Database, results: Iterable[Result]) -> None:
 
 
 def as_blocks(results: Iterable[Result]) -> Iterator[Intervals]:
-    """Runs of like results as columns, with appliances that never exceed the consumption."""
+    """Runs of like results as columns."""
     for (household, model, no_appliances, names), group in groupby(results, lambda result: result._kind):
         run = list(group)
-        consumption = [result.consumption_wh for result in run]
-        columns = []
-        if names:
-            estimates = np.array([list(result.appliance_wh.values()) for result in run], dtype=np.float64)
-            # Rounding down keeps their sum within it.
-            columns = (np.floor(balance(estimates, np.array(consumption))[0] * 1000 + 1e-6) / 1000).T.tolist()
         yield Intervals(
             household=household,
             start=[result.start for result in run],
@@ -118,9 +122,9 @@ def as_blocks(results: Iterable[Result]) -> Iterator[Intervals]:
             coverage_s=[result.coverage_s for result in run],
             import_wh=[result.import_wh for result in run],
             export_wh=[result.export_wh for result in run],
-            consumption_wh=consumption,
+            consumption_wh=[result.consumption_wh for result in run],
             model=model,
-            appliance_wh=dict(zip(names, columns, strict=True)),
+            appliance_wh={name: [result.appliance_wh[name] for result in run] for name in names},
             no_appliances=no_appliances,
         )
 
@@ -129,11 +133,13 @@ def unpack(row: tuple[Any, ...]) -> Result:
     result = Result(*row)
     with reading_back("a result"):
         result.appliance_wh = json.loads(row[8])
-        result.no_appliances = NoAppliances(row[9]) if row[9] else None
+        result.estimated_wh = json.loads(row[9]) if row[9] else result.appliance_wh
+        result.no_appliances = NoAppliances(row[10]) if row[10] else None
     return result
 
 
 def _pack(result: Result) -> list[object]:
     row = [getattr(result, name) for name in Result.__slots__]
-    row[8] = json.dumps(result.appliance_wh, separators=(",", ":"))
+    row[8] = _as_json(result.appliance_wh)
+    row[9] = None if result.estimated_wh == result.appliance_wh else _as_json(result.estimated_wh)
     return row

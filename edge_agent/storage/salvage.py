@@ -33,7 +33,7 @@ _TABLES: dict[str, tuple[list[str], Callable[[Row], object]]] = {
     "profiles": (["rowid"], lambda row: profiles.unpack(row[-1])),
     "results": (["household", "start"], lambda row: list(results.as_blocks([results.unpack(row)]))),
     "notices": (["id"], lambda row: outbox.unpack_notice(row[1], row[5])),
-    "journal": (["id"], lambda row: packing.unpack(row[-1])),
+    "journal": (["id"], lambda row: (json.loads(row[-2]), packing.unpack(row[-1]))),
     "undated": (["id"], lambda row: undated.unpack(row[-1])),
     "readings": (["id"], lambda row: packing.unpack(row[-1])),
 }

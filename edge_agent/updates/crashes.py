@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from edge_agent.storage.folder import make_folder
+
 log = logging.getLogger(__name__)
 
 HANG_S = 600
@@ -21,7 +23,7 @@ def trace_crashes(data_dir: Path, hang_s: int = HANG_S) -> Iterator[Callable[[],
 
     systemd's watchdog sends SIGABRT, which is recorded too.
     """
-    data_dir.mkdir(parents=True, exist_ok=True)
+    make_folder(data_dir)
     with (data_dir / _TRACE).open("a") as trace:
         faulthandler.enable(trace)
         faulthandler.register(signal.SIGALRM, trace, chain=True)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
+from edge_agent.storage.folder import make_folder
 from edge_agent.updates.state import UpdateState
 from wattsift_proto.appliance_model import ApplianceSpec
 from wattsift_proto.archive import Refused
@@ -88,7 +89,7 @@ class UpdateStore:
             log.error("%s; install the model again", error)
             return None
 
-    @staticmethod
-    def _write(path: Path, content: bytes) -> None:
+    def _write(self, path: Path, content: bytes) -> None:
+        make_folder(self.folder.parent)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)

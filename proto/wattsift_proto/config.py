@@ -1,6 +1,5 @@
 """The agent's configuration file. docs/configuration.md describes every key."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -9,6 +8,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from wattsift_proto.base import GatewayName, Name
 from wattsift_proto.broker import BrokerSettings
+from wattsift_proto.config_file import read_table
 from wattsift_proto.errors import UserError, first_problem
 from wattsift_proto.loopback import LOOPBACK
 from wattsift_proto.meter_config import AlertSettings, HomeAssistantSettings, Households, MeterSettings
@@ -16,6 +16,8 @@ from wattsift_proto.settings import LocalPath, Settings
 from wattsift_proto.signing import PublicKey
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+_REQUIRED: dict[tuple[int | str, ...], str] = {("timezone",): "Europe/London", ("data_dir",): "/var/lib/wattsift"}
 
 
 class MeterBrokerSettings(BrokerSettings):
@@ -46,6 +48,15 @@ class AnalysisSettings(Settings):
     appliances: list[Name] | None = None
     hemisphere: Literal["north", "south"] | None = None
     close_after_s: Seconds | None = None
+
+    @field_validator("solver")
+    @classmethod
+    def _is_a_solver(cls, name: str) -> str:
+        from wattsift_proto.appliance_model import SOLVERS  # it brings numpy, which most commands do without
+
+        if name not in SOLVERS:
+            raise ValueError(f"none is called {name!r}; choose from {', '.join(SOLVERS)}")
+        return name
 
 
 class StorageSettings(Settings):
@@ -85,14 +96,7 @@ class Config(Settings):
 def load_config(path: Path) -> Config:
     """Raises UserError."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Config.model_validate(table, context={"folder": path.absolute().parent})
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: this is not UTF-8 text; save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path}: {error}") from error
+        return Config.model_validate(read_table(path), context={"folder": path.absolute().parent})
     except ValidationError as error:
         raise UserError(f"{path}: {_explain(error)}") from error
 
@@ -102,4 +106,7 @@ def _explain(error: ValidationError) -> str:
     for problem in error.errors(include_input=False):
         if problem["type"] == "extra_forbidden":
             return f"{'.'.join(map(str, problem['loc']))}: there is no such key; check its spelling and its table"
+    for problem in error.errors(include_input=False):
+        if problem["type"] == "missing" and (example := _REQUIRED.get(problem["loc"])):
+            return f'{problem["loc"][0]} is missing; add a line such as {problem["loc"][0]} = "{example}" at the top'
     return first_problem(error)

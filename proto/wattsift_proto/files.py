@@ -1,13 +1,12 @@
 """Writing files so that a power cut leaves the old content or the new, never a mixture."""
 
 import os
-import secrets
 from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, *, secret: bool = False) -> None:
     """Replace `path`. A secret is readable by its owner alone from the moment it exists."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if secret else 0o666)) as file:
             file.write(content)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 
+from wattsift_proto.config_file import beside
+
 
 class Settings(BaseModel):
     """An unknown key is an error, since it is usually a misspelt one whose value would be lost."""
@@ -13,7 +15,7 @@ class Settings(BaseModel):
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context["folder"], path.expanduser()) if info.context else path
+    return beside(Path(info.context["folder"]), path) if info.context else path
 
 
 LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]

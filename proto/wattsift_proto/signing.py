@@ -8,17 +8,18 @@ import base64
 from collections.abc import Collection
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import StringConstraints
 
 from wattsift_proto.archive import Refused
 from wattsift_proto.base import short_digest
 from wattsift_proto.errors import UserError
 from wattsift_proto.files import write_atomically
+
+# cryptography takes 8 MB, which a gateway that is never sent anything signed should not pay. So it is loaded on use.
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 PUBLIC_KEY_PATTERN = r"^[A-Za-z0-9+/]{43}=$"
 PublicKey = Annotated[str, StringConstraints(pattern=PUBLIC_KEY_PATTERN)]
@@ -36,12 +37,18 @@ class Purpose(Enum):
 
 
 class SigningKey:
-    def __init__(self, key: Ed25519PrivateKey | None = None) -> None:
+    def __init__(self, key: "Ed25519PrivateKey | None" = None) -> None:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
         self._key = key or Ed25519PrivateKey.generate()
         self.public: PublicKey = base64.b64encode(self._key.public_key().public_bytes_raw()).decode()
 
     @classmethod
     def load(cls, path: Path) -> "SigningKey":
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.primitives import serialization
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
         try:
             key = serialization.load_pem_private_key(path.read_bytes(), password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -51,6 +58,8 @@ class SigningKey:
         return cls(key)
 
     def save(self, path: Path) -> None:
+        from cryptography.hazmat.primitives import serialization
+
         pem = self._key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
@@ -79,6 +88,9 @@ def verify(
     purpose: Purpose, envelope: bytes, trusted: Collection[PublicKey], retired: Collection[PublicKey] = ()
 ) -> bytes:
     """The content of an envelope that a trusted key signed. Raises Refused."""
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
     what = purpose.name.lower().replace("_", " ")
     if not envelope.startswith(purpose.value) or len(envelope) < _SIGNATURE.stop:
         raise Refused("unsigned", f"this is not a signed {what}")

@@ -2,7 +2,11 @@
 
 import csv
 import json
+import re
 import socket
+import stat
+import subprocess
+import sys
 from collections import Counter
 from datetime import datetime
 from urllib.request import ProxyHandler, build_opener
@@ -131,18 +135,36 @@ def test_status_and_export_describe_a_gateway_and_keep_names_as_text(tmp_path, a
     assert (row["meter"], row["start"], row["import_kwh"]) == ("'=1+1", format_time(NOW - 7_200), "0.308500")
 
 
-def test_status_counts_what_came_since_the_last_commit(tmp_path, mosquitto, agent_cli):
+def test_status_counts_what_came_since_the_last_commit_and_causes_no_write(tmp_path, mosquitto, agent_cli):
     config = write_config(tmp_path, f'[broker]\nurl = "{mosquitto.url}"\ncommit_every_s = 600\n{METERS}')
+    (tmp_path / "data").mkdir(mode=0o755)
 
-    def counts():
+    def shown():
         status = json.loads(agent_cli("status", "--config", config, "--json").output)
-        return status["readings"], status["rejected"]
+        power_w = status["households"][0]["meters"]["home"]["power_w"]
+        return status["readings"], status["uncommitted"], status["rejected"], power_w
 
     with AgentProcess(config) as agent:
         publish(mosquitto.port, [("meters/home", {"power_w": 5})])
         agent.wait_for(lambda status: status["open_intervals"], "the new meter to be analysed")
         publish(mosquitto.port, [("meters/home", {"power_w": 6}), ("meters/home", "nonsense")])
-        wait_until(lambda: counts() == (2, {"malformed": 1}), "the later messages")
+        wait_until(lambda: shown() == (2, 1, {"malformed": 1}, 6), "the later messages")
+        assert (agent.status()["readings"], agent.status()["rejected"]) == (1, {})
+        assert not (tmp_path / "data" / "agent.db").stat().st_mode & stat.S_IRWXO
+
+        command = [sys.executable, "-X", "importtime", "-m", "edge_agent", "status", "--config", config]
+        imports = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        assert "sqlite3" in imports
+        assert not re.search("numpy|pydantic|cryptography|paho", imports)
+
+        config.write_text(f"{config.read_text()}[clould]")
+        assert "clould: there is no such key" in agent_cli("status", "--config", config, status=2).output
+
+
+def test_a_folder_that_install_makes_is_closed_to_other_users(tmp_path, agent_cli):
+    segment_model().save(tmp_path / "model")
+    agent_cli("install", tmp_path / "model", "--config", write_config(tmp_path))
+    assert not (tmp_path / "data").stat().st_mode & stat.S_IRWXO
 
 
 def test_before_the_first_run_status_is_empty_and_export_says_why_it_cannot(tmp_path, agent_cli):

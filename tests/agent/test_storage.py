@@ -31,6 +31,21 @@ def test_a_message_is_acknowledged_only_after_its_commit(tmp_path):
         assert (gateway.site.unacknowledged, gateway.site.queued) == (0, 0)
 
 
+def test_readings_out_of_order_are_counted_as_they_are_committed_and_duplicates_are_not(tmp_path):
+    with Gateway(tmp_path) as gateway:
+        live(gateway, 0, 1_030)
+        gateway.wait(60)
+        gateway.replay("home", NOW + np.array([5, 10, 15, 15, 1_025]), power_w=7)
+        assert [gateway.agent.account()[key] for key in ("readings", "uncommitted")] == [106, 3]
+        gateway.wait(60)
+        gateway.kill()
+        status = gateway.status()
+        assert (status["readings"], status["households"][0]["meters"]["home"]["power_w"]) == (106, 7)
+        assert status["unanalysed"] >= 5
+        gateway.start().fall_silent()
+        assert (gateway.status()["readings"], gateway.status()["duplicates"]) == (106, 2)
+
+
 def test_report_39_a_meter_at_one_hertz_causes_about_one_commit_a_minute(tmp_path):
     with Gateway(tmp_path) as gateway:
         live(gateway, 0, 10, step=1, every_s=1)

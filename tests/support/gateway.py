@@ -45,7 +45,7 @@ def write_config(folder, tables=METERS, timezone="UTC"):
 
 def exported(config):
     """The rows of `wattsift-agent export`, with numbers as numbers and None for an empty cell."""
-    export_results(config, text := io.StringIO())
+    export_results(config.data_dir, text := io.StringIO())
     rows = list(csv.DictReader(io.StringIO(text.getvalue())))
     numeric = [name for name in (rows[0] if rows else ()) if name.endswith(("_kwh", "_s", "revision"))]
     return [row | {name: float(row[name]) if row[name] else None for name in numeric} for row in rows]
