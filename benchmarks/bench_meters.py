@@ -44,6 +44,18 @@ def _decoding(format_name):
     return _microseconds(job, REPEATS), payload
 
 
+def _registers(job, times, columns):
+    frames = [pd.DataFrame({"time": times, "kwh": kwh}) for name, kwh in columns.items() if name != "power_w"]
+
+    def recipe():
+        for frame in frames:
+            steps = frame.diff()
+            frame.assign(since=frame.time.shift(), kwh=steps.kwh)[steps.kwh.between(0, 60 * steps.time / 3600)]
+
+    ours = _microseconds(lambda: RegisterRule(60).advance(times, **columns), REGISTER_ROWS)
+    compare(job, 1e3 * ours, "pandas", 1e3 * _microseconds(recipe, REGISTER_ROWS), "ns")
+
+
 def main():
     ours, payload = _decoding("wattsift")
 
@@ -58,14 +70,9 @@ def main():
     times = np.arange(REGISTER_ROWS) * 10.0
     values = 5000 + np.cumsum(np.random.default_rng(0).exponential(0.002, REGISTER_ROWS))
     values[1000::1000] = 0
-    frame = pd.DataFrame({"time": times, "kwh": values})
-
-    def recipe():
-        steps = frame.diff()
-        return frame.assign(since=frame.time.shift(), kwh=steps.kwh)[steps.kwh.between(0, 60 * steps.time / 3600)]
-
-    ours = _microseconds(lambda: RegisterRule(60).advance(times, values), REGISTER_ROWS)
-    compare("Clean a register value", 1e3 * ours, "pandas", 1e3 * _microseconds(recipe, REGISTER_ROWS), "ns")
+    _registers("Clean a register value", times, {"import_kwh": values})
+    both = {"import_kwh": values, "export_kwh": values / 3, "power_w": np.full(REGISTER_ROWS, 700.0)}
+    _registers("Clean import and export together, with power", times, both)
 
 
 if __name__ == "__main__":

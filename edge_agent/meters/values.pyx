@@ -1,5 +1,6 @@
 """Reading numbers, stamps and fields out of payloads that cannot be relied on."""
 
+from cpython.datetime cimport datetime_tzinfo, import_datetime, timedelta, total_seconds
 from libc.math cimport INFINITY, NAN, isinf
 
 from datetime import UTC, datetime
@@ -7,6 +8,8 @@ from datetime import UTC, datetime
 from pydantic_core import from_json
 
 from edge_agent.meters.readings import Reason, Refused
+
+import_datetime()
 
 WATTS = {"W": 1.0, "kW": 1e3}
 KILOWATT_HOURS = {"Wh": 1e-3, "kWh": 1.0, "MWh": 1e3}
@@ -25,7 +28,7 @@ cpdef double number(value):
     if value is True or value is False:
         return -INFINITY
     try:
-        result = float(value)
+        result = <double>value if type(value) is int else float(value)
     except (TypeError, OverflowError):
         return -INFINITY
     except ValueError:
@@ -44,7 +47,7 @@ cpdef stamp(value, double seconds_per_unit=1.0):
         moment = from_iso_format((<str>value).upper() if (<str>value).endswith("z") else value)
     except ValueError:
         return GARBAGE
-    return moment if moment.tzinfo is None else (moment - EPOCH).total_seconds()
+    return moment if datetime_tzinfo(moment) is None else total_seconds(<timedelta>(moment - EPOCH))
 
 
 def in_units(value, unit, dict factors not None, bint overridden):

@@ -12,8 +12,6 @@ from edge_agent.meters.layout import Layout
 from edge_agent.meters.readings import Reason, Refused
 from edge_agent.meters.values import GARBAGE
 
-cdef frozenset VALUES = frozenset({"power_w", "import_kwh", "export_kwh"})
-
 
 class Wattsift(Family):
     TOPICS = ("meters/+",)
@@ -28,11 +26,15 @@ class Wattsift(Family):
             document = json_value(payload)
             if type(document) is list:
                 return [sample(tap, item if type(item) is dict else {}, watts, kwh) for item in document]
-            if type(document) is dict and not VALUES.isdisjoint(document):
+            if type(document) is dict and has_value(document):
                 return [sample(tap, document, watts, kwh)]
             raise Refused(Reason.MALFORMED, "expected an object with power_w, import_kwh or export_kwh")
 
         return read
+
+
+cdef bint has_value(dict item):
+    return "power_w" in item or "import_kwh" in item or "export_kwh" in item
 
 
 cdef tuple sample(tap, dict item, double watts, double kwh):
