@@ -8,11 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edge_agent.clock import Clock, ClockMark, ClockWatch
 from edge_agent.links.site import SiteLink
-from edge_agent.links.uplink import Uplink
 from edge_agent.meters.decoder import MeterDecoder
 from edge_agent.pipeline.home import Moment
 from edge_agent.pipeline.models import Models
@@ -27,6 +26,9 @@ from wattsift_proto.config import Config
 from wattsift_proto.health import Health
 from wattsift_proto.mqtt import Connection
 from wattsift_proto.topics import Up
+
+if TYPE_CHECKING:
+    from edge_agent.links.uplink import Uplink
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +72,11 @@ class Agent:
             self._resume()
             self.site = SiteLink(config, self._keeper.folder.identity, self._decoder, clock, connect)
             if config.cloud:
-                self.uplink = Uplink(config.cloud, clock, connect, self._updater.connected, self._updater.receive)
+                from edge_agent.links import uplink  # with cryptography, 9 MB that a lone gateway is spared
+
+                self.uplink = uplink.Uplink(
+                    config.cloud, clock, connect, self._updater.connected, self._updater.receive
+                )
         except BaseException:
             self._keeper.close()
             raise
