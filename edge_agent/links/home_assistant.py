@@ -62,7 +62,6 @@ class HomeAssistant:
         self._totals: dict[str, float] = {}
         self._shown: dict[str, float] = {}
         self._offsets: dict[str, float] = {}
-        self._power_due: dict[str, float] = {}
         self._powers: dict[str, tuple[int, float]] = {}
 
     def connected(self) -> None:
@@ -85,10 +84,9 @@ class HomeAssistant:
             self._shown[topic] = max(kwh, self._shown.get(topic, 0.0))
 
     def power(self, household: str, watts: Mapping[str, float]) -> None:
-        now = self._monotonic()
-        if not self._is_shown(household) or now < self._power_due.get(household, -inf):
+        if not self._is_shown(household):
             return
-        self._power_due[household] = now + self._settings.power_every_s
+        now = self._monotonic()
         for appliance, value in watts.items():
             if isfinite(value):
                 topic = f"{self._topic(household, appliance)}/power"
@@ -143,6 +141,7 @@ class HomeAssistant:
                 "availability_topic": self._status,
                 "device_class": quantity,
                 "device": device,
+                "origin": {"name": "Wattsift"},
             }
             topic = f"{self._settings.discovery_prefix}/sensor/{node}/{thing}__{quantity}/config"
             self._publish(topic, json.dumps(config | classes).encode(), True)

@@ -143,7 +143,6 @@ class HomeAssistantSettings(Settings):
 
     discovery_prefix: TopicPrefix = "homeassistant"
     households: OneOrMore[Name] = Field(default=(), description="Those to publish; by default, all.")
-    power_every_s: float = Field(default=30, ge=1, le=900)
 
 
 class AlertSettings(Settings):

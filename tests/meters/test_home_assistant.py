@@ -47,7 +47,7 @@ def test_discovery_is_repeated_when_home_assistant_starts():
 
 def test_power_is_sent_when_it_changes_and_never_as_unknown():
     recorder = Recorder(households="a")
-    for recorder.now, watts in ((0, 80.2), (10, 0), (40, 79.9), (80, float("nan")), (120, 0), (800, 0)):
+    for recorder.now, watts in ((0, 80.2), (40, 79.9), (80, float("nan")), (120, 0), (800, 0)):
         recorder.link.power("a", {"fridge": watts})
         recorder.link.power("neighbour", {"fridge": watts})
     assert [payload for _, payload, _ in recorder.ending("/power")] == [b"80", b"0", b"0"]
