@@ -22,9 +22,10 @@ from wattsift_proto.signing import PublicKey, Purpose, SigningKey, key_id, signe
 Rotation = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$", max_length=1_024)]
 """In hex, an envelope in which a release key names its successor and so retires itself."""
 
+CHUNK_VERSION = 1
+
 _ASSIGNMENT = "assignment.json"
 _CHUNK_HEADER = struct.Struct("!B32sI")
-_CHUNK_VERSION = 1
 
 
 class BundleRef(Document):
@@ -87,11 +88,11 @@ class Chunk(NamedTuple):
     content: bytes
 
     def encode(self) -> bytes:
-        return _CHUNK_HEADER.pack(_CHUNK_VERSION, bytes.fromhex(self.bundle), self.offset) + self.content
+        return _CHUNK_HEADER.pack(CHUNK_VERSION, bytes.fromhex(self.bundle), self.offset) + self.content
 
     @classmethod
     def decode(cls, payload: bytes) -> "Chunk":
-        if len(payload) <= _CHUNK_HEADER.size or payload[0] != _CHUNK_VERSION:
+        if len(payload) <= _CHUNK_HEADER.size or payload[0] != CHUNK_VERSION:
             raise BadMessage("malformed", "this is not a chunk of a bundle")
         _, bundle, offset = _CHUNK_HEADER.unpack_from(payload)
         return cls(bundle.hex(), offset, payload[_CHUNK_HEADER.size :])

@@ -1,0 +1,79 @@
+import csv
+import io
+import tomllib
+
+import numpy as np
+import pytest
+
+from edge_agent.storage.database import FILE_NAME
+from edge_agent.updates.state import Selection
+from edge_agent.updates.store import UpdateStore
+from tests.formats import gateway as written
+from tests.formats.fixtures import copy, read
+from tests.support.gateway import NOW, Gateway
+from wattsift_proto.assignments import Chunk, follow_rotations, open_assignment
+from wattsift_proto.codec import decode
+from wattsift_proto.config import load_config
+
+
+@pytest.mark.parametrize("name", written.MESSAGES)
+def test_a_message_of_version_1(name):
+    expected = written.MESSAGES[name]
+    assert decode(type(expected), read(f"{name}.v1.bin")) == expected
+
+
+def test_a_chunk_of_version_1():
+    assert Chunk.decode(read("chunk.v1.bin")) == written.CHUNK
+
+
+def test_an_assignment_and_a_key_rotation_of_version_1():
+    assignment = open_assignment(read("assignment.v1.bin"), written.SERVER_KEY, "gw")
+    assert assignment == written.assignment(assignment.rotations)
+    trusted, retired = follow_rotations([written.FIRST_RELEASE_KEY], assignment.rotations)
+    assert (trusted, retired) == ({written.SECOND_RELEASE_KEY}, {written.FIRST_RELEASE_KEY})
+
+
+def test_an_update_state_of_version_1(tmp_path):
+    copy("update-state.v1.json", tmp_path / "updates" / "state.json")
+    state = UpdateStore(tmp_path).load_state()
+    assert state.assignment == open_assignment(read("assignment.v1.bin"), written.SERVER_KEY, "gw")
+    assert state.rotations == state.assignment.rotations
+    assert (state.active, state.previous) == (Selection(shared=written.NEW), Selection(shared=written.OLD))
+    assert (state.newest, state.unproven_starts) == ([written.NEW, written.OWN], 0)
+    assert {digest: report.detail for digest, report in state.rolled_back.items()} == {written.OWN: "It raised."}
+
+
+def test_a_configuration_of_version_1(tmp_path):
+    path = copy("agent-config.v1.toml", tmp_path / "agent.toml")
+    config, expected = load_config(path), tomllib.loads(path.read_text())
+    expected["data_dir"] = str(tmp_path / "data")
+    expected["cloud"] |= {key: str(tmp_path / expected["cloud"][key]) for key in ("ca", "certificate", "key")}
+    loaded = config.model_dump(mode="json", exclude_unset=True)
+    loaded["broker"]["password"] = config.broker.password.get_secret_value()
+    assert loaded == expected
+
+
+def test_a_database_of_version_1_is_read_and_carried_on(tmp_path, agent_cli):
+    copy("agent-database.v1.db", tmp_path / "data" / FILE_NAME)
+    gateway = Gateway(tmp_path, written.DATABASE_TABLES, now=NOW + 3_420)
+    agent_cli("export", "--config", gateway.config_path, "--out", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes() == read("agent-export.v1.csv")
+    status = gateway.status()
+    assert (status["readings"], status["rejected"], status["undated"]) == (1_496, {"malformed": 1}, 1)
+    assert (status["unanalysed"], status["outbox"]) == (8, 7)
+    assert [home["last_reading"] for home in status["households"]] == ["2026-06-01T00:54:00Z", "2026-05-31T00:00:00Z"]
+
+    with gateway:
+        assert gateway.agent._decoder.traits("home").max_kw == 40
+        times = NOW + np.arange(3_600, 7_201, 60)  # after a gap, which only the stored register can fill
+        gateway.stream("home", times, every_s=900, power_w=400, import_kwh=100 + (times - NOW) / 9_000)
+        gateway.wait(7_200, every_s=900)
+        status, collector = gateway.status(), gateway.collector
+        assert (status["readings"], status["undated"], status["outbox"]) == (1_497 + len(times), 0, 0)
+        assert status["faults"] == []
+        assert [row["import_kwh"] for row in gateway.results()] == [0.1] * 104
+    waiting = list(csv.DictReader(io.StringIO(read("agent-export.v1.csv").decode())))[96]
+    sent = collector.intervals["home", NOW]
+    assert sent["model"] == waiting["model"]
+    assert sent["appliance_wh"]["always_on"] == pytest.approx(1_000 * float(waiting["always_on_kwh"]))
+    assert [score.features["daily_kwh"] for score in collector.scores.values()] == pytest.approx([9.6, 9.6])

@@ -1,0 +1,65 @@
+"""Writes the fixtures of what a gateway stores, and of every message between it and the cloud."""
+
+import io
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from edge_agent.analysis.local_time import DAY_S
+from edge_agent.export import export_results
+from edge_agent.storage.database import FILE_NAME, SCHEMA_VERSION
+from edge_agent.updates.state import Selection, UpdateState
+from tests.formats.fixtures import copy, write_new
+from tests.formats.gateway import CHUNK, DATABASE_TABLES, MESSAGES, NEW, OLD, OWN, assignment
+from tests.support.gateway import NOW, Gateway
+from wattsift_proto.assignments import CHUNK_VERSION, Assignment, sign_assignment, sign_rotation
+from wattsift_proto.codec import WIRE_VERSION, encode
+from wattsift_proto.signing import SigningKey
+
+SERVER, FIRST_RELEASE, SECOND_RELEASE = (
+    SigningKey(Ed25519PrivateKey.from_private_bytes(bytes([number]) * 32)) for number in range(3)
+)
+ASSIGNMENT = assignment([sign_rotation(FIRST_RELEASE, SECOND_RELEASE.public)])
+DATABASE = f"agent-database.v{SCHEMA_VERSION}.db"
+
+
+def database(folder):
+    """A steady 400 W for a day and an hour, killed with something in every table."""
+
+    def live(since, until):
+        times = NOW + np.arange(since, until, 60)
+        gateway.stream("home", times, power_w=400, import_kwh=100 + (times - NOW) / 9_000)
+
+    with Gateway(folder, DATABASE_TABLES, now=NOW - DAY_S) as gateway:
+        gateway.publish("meters/shed", {"time": NOW - DAY_S, "import_kwh": 5})
+        gateway.publish("meters/home", "{")
+        live(-DAY_S, 600)
+        gateway.collector.down = True
+        live(600, 3_300)
+        gateway.wait(60)
+        gateway.clock.error_s, gateway.clock.synchronised = -NOW, False
+        gateway.publish("meters/home", {"time": NOW + 3_300, "power_w": 400, "import_kwh": 100 + 3_300 / 9_000})
+        gateway.wait(60)
+    return (gateway.config.data_dir / FILE_NAME).read_bytes()
+
+
+def export(folder):
+    copy(DATABASE, folder / FILE_NAME)
+    export_results(folder, text := io.StringIO())
+    return text.getvalue().encode()
+
+
+def update_state(_):
+    before = UpdateState(active=Selection(shared=OLD))
+    state = before.assigned(ASSIGNMENT).activated(NEW).activated(OWN).reverted({OWN}, "failed", "It raised.")
+    return state.model_dump_json().encode()
+
+
+if __name__ == "__main__":
+    write_new(DATABASE, database)
+    write_new(f"agent-export.v{SCHEMA_VERSION}.csv", export)
+    for name, message in MESSAGES.items():
+        write_new(f"{name}.v{WIRE_VERSION}.bin", lambda _, message=message: encode(message))
+    write_new(f"chunk.v{CHUNK_VERSION}.bin", lambda _: CHUNK.encode())
+    write_new(f"assignment.v{Assignment.FORMAT_VERSION}.bin", lambda _: sign_assignment(ASSIGNMENT, SERVER))
+    write_new(f"update-state.v{UpdateState.FORMAT_VERSION}.json", update_state)
