@@ -156,11 +156,11 @@ def two_thousand_homes(folder):
             state("Behind at the end, with commits 30 s apart", (meters.sent - agent.status()["readings"]) / 2_000, "s")
         else:
             meters.send(2_000, began := time.time() - 130)
-            agent.wait_for(lambda now: now["readings"] == meters.sent and not now["unanalysed"], "the homes", 300)
+            agent.wait_until_analysed(meters.sent)
             before, seconds = cpu_s(agent.process), MAX_WAITING // 2_000
             for _ in range(seconds):
                 meters.send(2_000, began)
-            agent.wait_for(lambda now: now["readings"] == meters.sent and not now["unanalysed"], "the analysis", 300)
+            agent.wait_until_analysed(meters.sent)
         state("Share of one core, 2,000 homes at 1 Hz", (cpu_s(agent.process) - before) * 100 / seconds, "%")
 
 
@@ -170,7 +170,7 @@ def peak_mb_for_one_home(folder):
         broker, agent = start_agent(stack, folder)
         meters, began = stack.enter_context(closing(Meters(broker.port, 1))), time.time() - 6 * 3_600
         meters.send(5 * 3_600, began)
-        agent.wait_for(lambda now: now["readings"] == meters.sent and not now["unanalysed"], "the analysis")
+        agent.wait_until_analysed(meters.sent)
         return peak_mb(agent.process.pid)
 
 

@@ -1,8 +1,9 @@
 """The gateway's 15-minute results as a CSV file."""
 
 import csv
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import TextIO
@@ -24,24 +25,32 @@ def export_results(data_dir: Path, out: TextIO) -> int:
         if database is None:
             raise UserError(f"{data_dir}: no agent has run here yet; start it with `wattsift-agent run`")
         names = [name for (name,) in database.execute("select distinct key from results, json_each(appliance_wh)")]
-        writer = csv.writer(out, lineterminator="\n")
-        writer.writerow([*_COLUMNS, *(as_text(f"{name}_kwh") for name in names), "other_kwh"])
-        writer.writerows(_rows(database, names))
+        out.write(_cells([*_COLUMNS, *(f"{name}_kwh" for name in names), "other_kwh"]) + "\n")
+        out.writelines(_lines(database, names))
         return int(database.scalar("select count(*) from results"))
 
 
-def _rows(database: Database, names: list[str]) -> Iterator[list[object]]:
-    text, stamp, kwh = cache(as_text), cache(format_time), "{:.6f}".format
-    for household, start, imported, exported, consumed, appliances, *rest in database.execute(
-        """select household, start, import_wh, export_wh, consumption_wh, appliance_wh, coverage_s, revision,
-        case delivery when 0 then 'false' else 'true' end, model, no_appliances from results"""
+def _lines(database: Database, names: list[str]) -> Iterator[str]:
+    """Each is filled in at one go, which takes half the time of a cell at a time."""
+
+    @cache
+    def template(told: tuple[str, ...]) -> str:
+        cells = [f"{{{11 + told.index(name)}:.6f}}" if name in told else "" for name in names]
+        return ",".join(["{0},{1},{3:.6f},{4:.6f},{5:.6f},{6},{7},{8},{9},{10}", *cells, "{2:.6f}\n"])
+
+    name_cell, stamp = cache(lambda name: _cells([name])), cache(format_time)
+    parse = json.JSONDecoder().raw_decode
+    for household, start, appliance_wh, *columns in database.execute(
+        """select household, start, appliance_wh, import_wh / 1000, export_wh / 1000, consumption_wh / 1000, coverage_s,
+        revision, case delivery when 0 then 'false' else 'true' end, ifnull(model, ''), ifnull(no_appliances, '')
+        from results"""
     ):
-        wh = json.loads(appliances)
-        yield [
-            text(household),
-            stamp(start),
-            *[kwh(each / 1000) for each in (imported, exported, consumed)],
-            *rest,
-            *[kwh(wh[name] / 1000) if name in wh else None for name in names],
-            kwh(max(consumed - sum(wh.values()), 0) / 1000),
-        ]
+        wh, _ = parse(appliance_wh)
+        kwh = [each / 1000 for each in wh.values()]
+        other = max(columns[2] - sum(kwh), 0)
+        yield template(tuple(wh)).format(name_cell(household), stamp(start), other, *columns, *kwh)
+
+
+def _cells(texts: Iterable[str]) -> str:
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(map(as_text, texts))
+    return line.getvalue()

@@ -24,11 +24,12 @@ def decode(format_name: str | None, timezone: str, config_path: Path | None) -> 
     Standard input has a JSON object on each line: topic, payload, retain and received. So has the output: meter, time,
     power_w, import_kwh and export_kwh. What was refused is counted on standard error.
     """
-    from edge_agent.meters.capture import as_json, decode_capture, decoder_for, settle
+    from edge_agent.meters.capture import as_lines, decode_capture, decoder_for
     from edge_agent.meters.decoder import MeterDecoder
-    from wattsift_proto.config import load_config
 
     if config_path and not format_name:
+        from wattsift_proto.config import load_config
+
         config = load_config(config_path)
         decoder = MeterDecoder(config.meters, config.timezone)
     elif format_name and not config_path:
@@ -36,7 +37,6 @@ def decode(format_name: str | None, timezone: str, config_path: Path | None) -> 
     else:
         raise UserError("give either --format or --config")
     decoder.rejections.quiet = True
-    readings = settle(decode_capture(sys.stdin.buffer, decoder), decoder)
-    sys.stdout.writelines(f"{as_json(reading)}\n" for reading in readings)
+    sys.stdout.writelines(as_lines(decode_capture(sys.stdin.buffer, decoder), decoder))
     for line in (*decoder.rejections.summary().values(), *decoder.faults()):
         click.echo(line, err=True)

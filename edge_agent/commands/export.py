@@ -24,4 +24,4 @@ def export(config_path: Path, out: Path) -> None:
         draft.replace(out)
     finally:
         draft.unlink(missing_ok=True)
-    click.echo(f"Wrote {rows:,} intervals to {out}")
+    click.echo(f"Wrote {rows:,} interval{'' if rows == 1 else 's'} to {out}")

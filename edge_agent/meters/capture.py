@@ -1,16 +1,17 @@
 """Captured messages to readings, by the decoder and register rule that the daemon uses."""
 
 import json
+from array import array
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
-from math import isfinite, nan
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
-from pydantic import AwareDatetime, BaseModel, JsonValue, ValidationError
+from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic_core import to_json
 
+from edge_agent.analysis.intervals import COLUMNS, IMPORT, POWER, TIME, Floats, merge_readings
 from edge_agent.analysis.local_time import LocalTime
 from edge_agent.analysis.registers import RegisterRule
 from edge_agent.meters.decoder import MeterDecoder
@@ -18,12 +19,12 @@ from edge_agent.meters.readings import Reading
 from wattsift_proto.errors import UserError, first_problem
 from wattsift_proto.meter_config import Format, MeterSettings
 
-COLUMNS = ("power_w", "import_kwh", "export_kwh")
+LINES_AT_ONCE = 10_000
 
 
 class Captured(BaseModel):
     topic: str
-    payload: JsonValue
+    payload: Any
     retain: bool = False
     received: AwareDatetime
 
@@ -50,32 +51,47 @@ def decode_capture(lines: Iterable[bytes], decoder: MeterDecoder) -> Iterator[Re
                 f"standard input, line {number}: {first_problem(error)}. "
                 "Each line must be a JSON object with topic, payload, retain and received."
             ) from error
-        payload = message.payload if isinstance(message.payload, str) else json.dumps(message.payload)
-        yield from decoder.decode(message.topic, payload.encode(), message.retain, message.received.timestamp())
+        payload = message.payload.encode() if isinstance(message.payload, str) else to_json(message.payload)
+        yield from decoder.decode(message.topic, payload, message.retain, message.received.timestamp())
 
 
-def settle(readings: Iterable[Reading], decoder: MeterDecoder) -> list[Reading]:
-    """Merge readings of one meter and time, and blank the register values that later ones showed to be glitches.
+def as_lines(readings: Iterable[Reading], decoder: MeterDecoder) -> Iterator[str]:
+    """JSON lines in order of time, many to a string. Every reading is taken before the first is given."""
+    values: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+    for reading in readings:
+        values[reading[0]].extend(reading[1:])
+    tables = [_settle(np.array(values[meter]).reshape(-1, COLUMNS), decoder.traits(meter).max_kw) for meter in values]
+    if not tables:
+        return
+    names = np.array([json.dumps(meter) for meter in values], dtype=object).repeat([len(table) for table in tables])
+    rows = np.concatenate(tables)
+    order = np.argsort(rows[:, TIME], kind="stable")
+    for first in range(0, len(order), LINES_AT_ONCE):
+        chosen = order[first : first + LINES_AT_ONCE]
+        yield _lines(names[chosen].tolist(), rows[chosen])
 
-    A reading with neither power nor import is not shown.
+
+def _settle(rows: Floats, max_kw: float) -> Floats:
+    """One meter's rows, one for each time, without the register values that later ones showed to be glitches.
+
+    A capture's times of receipt may be coarse, so the last value of a time stands. A row without power or import goes.
     """
-    merged: defaultdict[str, dict[float, list[float]]] = defaultdict(dict)
-    for meter, time, *values in readings:
-        earlier = merged[meter].get(time, values)
-        merged[meter][time] = [new if isfinite(new) else old for old, new in zip(earlier, values, strict=True)]
-    settled: list[Reading] = []
-    for meter, rows in merged.items():
-        times, power, imports, exports = np.array([(time, *rows[time]) for time in sorted(rows)]).T
-        rule = RegisterRule(decoder.traits(meter).max_kw)
-        bad_imports, bad_exports = rule.disproved(times, imports, exports, power)
-        power[~np.isfinite(power)] = imports[bad_imports] = exports[bad_exports] = nan
-        columns = zip(times.tolist(), power.tolist(), imports.tolist(), exports.tolist(), strict=True)
-        settled += [(meter, *row) for row in columns if isfinite(row[1]) or isfinite(row[2])]
-    return sorted(settled, key=lambda reading: reading[1])
+    rows = merge_readings(np.concatenate([np.where(np.isfinite(rows), rows, np.nan)[::-1], rows]))
+    times, power, imports, exports = rows.T
+    bad_imports, bad_exports = RegisterRule(max_kw).disproved(times, imports, exports, power)
+    power[~np.isfinite(power)] = imports[bad_imports] = exports[bad_exports] = np.nan
+    return rows[np.isfinite(rows[:, [POWER, IMPORT]]).any(axis=1)]
 
 
-def as_json(reading: Reading) -> str:
-    meter, time, *values = reading
-    stamp = datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
-    shown = [round(value, 9) + 0.0 if isfinite(value) else None for value in values]
-    return json.dumps({"meter": meter, "time": stamp, **dict(zip(COLUMNS, shown, strict=True))})
+def _lines(names: list[str], rows: Floats) -> str:
+    stamps = np.datetime_as_string((rows[:, TIME] * 1e6).round().astype("datetime64[us]")).tolist()
+    # A column is written as one JSON array and split, which is several times quicker than a call for each number.
+    power, imports, exports = (
+        to_json((column.round(9) + 0.0).tolist(), inf_nan_mode="null").decode()[1:-1].split(",")
+        for column in rows[:, POWER:].T
+    )
+    return "".join(
+        f'{{"meter": {name}, "time": "{stamp.removesuffix(".000000")}Z", '
+        f'"power_w": {watts}, "import_kwh": {imported}, "export_kwh": {exported}}}\n'
+        for name, stamp, watts, imported, exported in zip(names, stamps, power, imports, exports, strict=True)
+    )

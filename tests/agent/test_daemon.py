@@ -120,7 +120,7 @@ def test_systemd_prometheus_and_the_cloud_are_told_how_the_agent_is(tmp_path, mo
 
 def test_status_and_export_describe_a_gateway_and_keep_names_as_text(tmp_path, agent_cli):
     with Gateway(tmp_path) as gateway:
-        gateway.replay("=1+1", NOW - 7_200 + np.arange(0, 900, 10), power_w=1_234)
+        gateway.replay('=1,"{0}"', NOW - 7_200 + np.arange(0, 900, 10), power_w=1_234)
         gateway.publish("meters/x", "{")
         gateway.wait(60, every_s=5)
         shown = agent_cli("status", "--config", gateway.config_path).output
@@ -132,7 +132,7 @@ def test_status_and_export_describe_a_gateway_and_keep_names_as_text(tmp_path, a
 
     agent_cli("export", "--config", gateway.config_path, "--out", tmp_path / "out.csv")
     [row] = read_csv(tmp_path / "out.csv")
-    assert (row["meter"], row["start"], row["import_kwh"]) == ("'=1+1", format_time(NOW - 7_200), "0.308500")
+    assert (row["meter"], row["start"], row["import_kwh"]) == ('\'=1,"{0}"', format_time(NOW - 7_200), "0.308500")
 
 
 def test_status_counts_what_came_since_the_last_commit_and_causes_no_write(tmp_path, mosquitto, agent_cli):

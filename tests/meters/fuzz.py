@@ -15,7 +15,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["edge_agent"]):
-    from edge_agent.meters.capture import as_json, settle
+    from edge_agent.meters.capture import as_lines
     from tests.support.meter_samples import SAMPLES, settings_for
     from tests.support.meters import Site
 
@@ -32,8 +32,7 @@ def feed(data):
         topic, _, payload = message[1:].partition(b" ")
         delivery = message[:1]
         site.send(topic.decode(errors="ignore"), payload, 5 * index, retain=delivery == b"R", backlog=delivery == b"B")
-    for reading in settle(site.rows, site.decoder):
-        as_json(reading)
+    list(as_lines(site.rows, site.decoder))
     site.decoder.faults()
     site.decoder.poll(0)
     Site(memory=site.decoder.memory(), **settings_for(name.decode()))

@@ -45,6 +45,18 @@ def test_only_register_values_that_proved_wrong_are_blank(agent_cli, sent, shown
     assert [reading["import_kwh"] for reading in readings] == shown
 
 
+def test_meters_are_interleaved_by_time_and_odd_names_and_numbers_stay_json(agent_cli):
+    sent = [('"a\\', 2.25, 1e-7), ("b", 1, -0.0), ("b", 3, 1 / 3)]
+    messages = [{"topic": f"m/{name}", "payload": {"power_w": w}, "received": 1_768_905_000 + s} for name, s, w in sent]
+    readings, _ = decode(agent_cli, messages, "--format", "wattsift")
+    assert [(each["meter"], each["time"], each["power_w"]) for each in readings] == [
+        ("b", "2026-01-20T10:30:01Z", 0),
+        ('"a\\', "2026-01-20T10:30:02.250000Z", 1e-7),
+        ("b", "2026-01-20T10:30:03Z", 0.333333333),
+    ]
+    assert decode(agent_cli, [], "--format", "wattsift")[0] == []
+
+
 def test_a_configuration_decodes_a_custom_meter_and_refusals_are_counted(agent_cli, tmp_path):
     config = tmp_path / "agent.toml"
     config.write_text('timezone="UTC"\ndata_dir="."\n[[meters]]\nformat="custom"\ntopic="m/+"\npower="w"\n')

@@ -38,6 +38,9 @@ class AgentProcess:
 
         wait_until(check, what, timeout)
 
+    def wait_until_analysed(self, readings):
+        self.wait_for(lambda status: status["readings"] == readings and not status["unanalysed"], "the analysis", 300)
+
     def wait_until_done(self, readings):
         """Until that many readings are stored, analysed and, if there is a cloud, confirmed."""
         self.wait_for(lambda status: status["readings"] >= readings, f"{readings} readings")
