@@ -3,21 +3,17 @@
 import gc
 import select
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
-from pathlib import Path
+from contextlib import ExitStack, closing
 
 from edge_agent.agent import Agent, Timer
 from edge_agent.clock import SystemClock
 from edge_agent.links.enquiries import Enquiries
 from edge_agent.links.systemd import notify
-from edge_agent.storage.database import SCHEMA_VERSION, read_database
+from edge_agent.storage.database import migrate_apart
 from edge_agent.updates.crashes import trace_crashes
 from wattsift_proto.config import Config
-from wattsift_proto.errors import UserError
 
 # Waking costs more than a message does, so messages are left to gather in the socket for this long.
 SLEEP_S = 0.25
@@ -37,7 +33,7 @@ def run(config: Config) -> None:
             for watcher in watchers:
                 watcher()
 
-    _migrate_apart(config.data_dir)
+    migrate_apart(config.data_dir)
     with ExitStack() as stack:
         if config.metrics:
             from edge_agent.links.metrics import serve_metrics
@@ -56,14 +52,6 @@ def run(config: Config) -> None:
         notify("STOPPING=1")
         # Not after an exception, when closing would acknowledge messages that may not have been read.
         agent.close()
-
-
-def _migrate_apart(folder: Path) -> None:
-    """sqlite-utils takes 8 MB for good, and more beside pandas. If this fails, `open_database` will say why."""
-    with suppress(UserError), read_database(folder) as database:
-        if database is None or database.scalar("pragma user_version") < SCHEMA_VERSION:
-            command = [sys.executable, "-P", "-m", "edge_agent.storage.migrations", str(folder)]
-            subprocess.run(command, check=False, capture_output=True)
 
 
 def _wait(agent: Agent, enquiries: Enquiries, is_busy: bool, sleep_s: float) -> None:

@@ -1,9 +1,10 @@
 """Opening the database, transactions, and the small facts and counters that it holds."""
 
 import sqlite3
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +92,16 @@ def open_database(path: Path | str) -> Database:
         database.close()
         raise
     return database
+
+
+def migrate_apart(folder: Path) -> None:
+    """sqlite-utils takes 8 MB for good, and more beside pandas. If this fails, `open_database` will say why."""
+    import subprocess  # which `status` need not wait for
+
+    with suppress(UserError), read_database(folder) as database:
+        if database is None or database.scalar("pragma user_version") < SCHEMA_VERSION:
+            command = [sys.executable, "-P", "-m", "edge_agent.storage.migrations", str(folder)]
+            subprocess.run(command, check=False, capture_output=True)
 
 
 @contextmanager
