@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+import polars as pl
 
 from cloud_trainer.hierarchy.measures import Category, Euclidean, Measure, Pearson, Reals, Warped, complete, varies
 from cloud_trainer.hierarchy.options import DISTANCES, HierarchyOptions
@@ -151,7 +151,7 @@ def _standardised(column: Column) -> Reals:
         return np.zeros_like(values)
     if column.levels is not None:
         values = np.where(known[:, None], values == np.arange(len(column.levels)), np.nan)
-    elif values[known].min() >= 0 and stats.skew(column.values[known]) > _SKEWED:
+    elif values[known].min() >= 0 and (pl.Series(column.values[known]).skew() or 0) > _SKEWED:
         # Areas and energies compare by ratio. Unlike a logarithm, this lets them be 0.
         values = np.arcsinh(10 * values / np.median(values[values > 0]))
     return np.asarray((values - values[known].mean(axis=0)) / np.sqrt(values[known].var(axis=0).sum()))

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -7,9 +8,12 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 from cloud_trainer.segmentation import indices
+from cloud_trainer.segmentation.mixture import elliptical_sums
 from cloud_trainer.segmentation.mixture.bounded import BoundedEM
+from cloud_trainer.segmentation.mixture.categories import fit_levels
 from cloud_trainer.segmentation.mixture.columns import plan_encoding, useless_columns
 from cloud_trainer.segmentation.mixture.elliptical import EllipticalEM
+from cloud_trainer.segmentation.mixture.elliptical_sums import Mixture, Shard
 from cloud_trainer.segmentation.mixture.expectation import UNIT, expect
 from cloud_trainer.segmentation.mixture.families import FAMILIES
 from cloud_trainer.segmentation.mixture.members import continuous
@@ -99,6 +103,31 @@ def test_training_and_scoring_agree_on_the_likelihood_of_rows_with_gaps(name):
         for mean, shape in zip(block.means, block.covariances, strict=True)
     ]
     assert scores[row] == pytest.approx(np.log(weights @ marginals))
+
+
+@given(st.integers(1, 80), st.integers(1, 9), st.booleans(), st.sampled_from([0, 0.02, 0.4]))
+def test_the_elliptical_e_step_matches_the_textbook_row_by_row(size, width, tied, missing):
+    random = np.random.default_rng(size)
+    rows = np.where(random.random((size, width)) < missing, np.nan, random.normal(size=(size, width)))
+    roots, volumes = random.normal(size=(1 if tied else 2, width, 3 * width)), np.array([0.5, 2])
+    levels = fit_levels(np.empty((0, 1, 2)), np.empty((0, 1)))
+    mixture = Mixture(np.array([0.3, 0.7]), random.normal(size=(2, width)), roots @ roots.mT, volumes, 3, levels)
+    shard = Shard(rows, np.empty((size, 0), int))
+    sums, responsibilities = elliptical_sums.expect(shard, mixture, False), elliptical_sums.posterior(shard, mixture)[0]
+    firsts, seconds = np.zeros_like(sums.firsts), np.zeros_like(sums.seconds)
+    for row, shares in zip(rows, responsibilities, strict=True):
+        known = np.isfinite(row)
+        for k, (mean, shape) in enumerate(zip(mixture.means, cycle(mixture.shapes))):
+            precision, offset = np.linalg.inv(shape[known][:, known]), (row - mean)[known]
+            slopes = shape[:, known] @ precision
+            pull = shares[k] * (5 + known.sum()) / (5 + offset @ precision @ offset / volumes[k])
+            filled = mean + slopes @ offset
+            firsts[k] += pull * filled
+            seconds[k % len(seconds)] += pull * np.outer(filled, filled) / volumes[k]
+            seconds[k % len(seconds)] += shares[k] * (shape - slopes @ shape[known])
+    assert sums.sizes == pytest.approx(responsibilities.sum(axis=0))
+    assert sums.firsts == pytest.approx(firsts, abs=1e-8)
+    assert sums.seconds == pytest.approx(seconds, abs=1e-8)
 
 
 def test_missing_cells_do_not_bias_the_covariance():

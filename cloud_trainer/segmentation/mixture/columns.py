@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 import numpy as np
-from scipy.stats import rankdata
 
+from cloud_trainer.segmentation.mixture.ranks import ranks
 from edge_agent.analysis.segments.density import Encoding, Floats
 
 MAX_LEVELS = 64
@@ -52,7 +52,7 @@ def useless_columns(rows: Floats, categorical: Collection[int] = ()) -> dict[int
     sample = rows[:_CHECKED_ROWS]
     usable = [column for column in range(rows.shape[1]) if column not in reasons]
     numeric = [column for column in usable if column not in categorical]
-    repeats = _linear_repeats(sample, numeric) + _linear_repeats(rankdata(sample, axis=0, nan_policy="omit"), numeric)
+    repeats = _linear_repeats(sample, numeric) + _linear_repeats(ranks(sample), numeric)
     repeats += _coarser_categories(sample, [column for column in usable if column in categorical])
     return reasons | dict.fromkeys(repeats, "follows from other features")
 

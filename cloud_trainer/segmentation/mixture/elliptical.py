@@ -13,11 +13,10 @@ from cloud_trainer.segmentation.mixture.categories import fit_levels
 from cloud_trainer.segmentation.mixture.elliptical_sums import (
     FREEDOMS,
     Mixture,
-    Posterior,
     Shard,
     Sums,
-    count_levels,
     expect,
+    posterior,
 )
 from cloud_trainer.segmentation.mixture.families import EllipticalFamily
 from cloud_trainer.segmentation.mixture.predictive import shrink_correlations, steady, widening
@@ -25,10 +24,11 @@ from cloud_trainer.segmentation.mixture.problem import Problem, parameter_cost
 from edge_agent.analysis.segments.density import EllipticalBlock, Floats, Indices
 
 _SAMPLE_ROWS = 20_000
-_SHARD_CELLS = 200_000
+_SHARD_CELLS = 1_000_000
 _FREEDOM_ROUNDS = 20  # After these it stays, or it could swing between two neighbours for ever.
 # A small component can settle on any chance clump, so its parameters cost at least what they would with this many rows.
 _LEAST_COSTED_ROWS = 150
+_LEAST_VARIANCE = 0.05  # of the shrunk one
 _FARTHEST = 1e4  # spreads from the median; a wilder value would cost the sums their precision
 
 
@@ -71,17 +71,13 @@ class EllipticalEM:
             self._whole = problem.cluster.scatter(self._shard(rows) for rows in groups)
 
     def _groups(self, rows: int) -> list[Indices]:
-        """Shards of rows with equally many gaps."""
-        gaps = np.isnan(self._values[:rows]).sum(axis=1)
-        groups = []
-        for count in np.unique(gaps):
-            alike = np.flatnonzero(gaps == count)
-            groups += np.array_split(alike, min(1 + len(alike) * (self._width + count**2) // _SHARD_CELLS, len(alike)))
-        return groups
+        """Shards of the first rows, sorted by the cells that they lack."""
+        gaps = np.packbits(np.isnan(self._values[:rows]), axis=1)
+        order = np.lexsort(gaps.T) if gaps.any() else np.arange(rows)
+        return np.array_split(order, min(1 + rows * self._width // _SHARD_CELLS, rows))
 
     def _shard(self, rows: Indices) -> Shard:
-        numbers = self._values[rows]
-        return Shard(numbers, self._problem.codes[rows], np.nonzero(np.isnan(numbers))[1].reshape(len(rows), -1))
+        return Shard(self._values[rows], self._problem.codes[rows])
 
     def start(self, responsibilities: Floats) -> Mixture:
         """From a partition of the first rows, with one covariance for all."""
@@ -91,9 +87,8 @@ class EllipticalEM:
         offsets = (tame - responsibilities @ means) * known
         scatter = offsets.T @ offsets / len(values)
         shape = 0.9 * scatter + np.diag(0.1 * scatter.diagonal() + self._rounding**2 + 1e-6)
-        counts = count_levels(
-            self._problem.codes[: len(values)], responsibilities, self._problem.encoding.levels.shape[1]
-        )
+        codes, levels = self._problem.codes[: len(values)], np.arange(self._problem.encoding.levels.shape[1])
+        counts = (codes.T[:, None] == levels[:, None]) @ responsibilities
         return Mixture(
             weights=responsibilities.mean(axis=0),
             means=means,
@@ -140,7 +135,7 @@ class EllipticalEM:
             own = scatters * (old.volumes / volumes)[:, None, None]
             shapes = (own + self._prior_rows * pooled) / (sums.pulls + self._prior_rows)[:, None, None]
         freedom = old.freedom + int(sums.freedom_fits.argmax()) - 1
-        levels = fit_levels(sums.level_counts, self._problem.encoding.levels)
+        levels = fit_levels(sums.level_counts, self._problem.encoding.levels) if sums.level_counts.size else old.levels
         return Mixture(sizes / sizes.sum(), means, shapes, volumes, freedom, levels, spared)
 
     @property
@@ -174,8 +169,7 @@ class EllipticalEM:
         size = self.sample_rows
         responsibilities, pulls = np.empty((size, len(mixture.weights))), np.empty(size)
         for rows, shard in zip(self._sample_groups, self._sample, strict=True):
-            posterior = Posterior(shard, mixture)
-            responsibilities[rows], pulls[rows] = posterior.responsibilities.T, (1 / mixture.volumes) @ posterior.pulls
+            responsibilities[rows], pulls[rows] = posterior(shard, mixture)
         return responsibilities, pulls
 
     def covariances(self, mixture: Mixture) -> Floats:
@@ -189,6 +183,17 @@ class EllipticalEM:
         return self.as_fitted(
             replace(mixture, shapes=shapes, volumes=mixture.volumes * widening(self._width, sizes, rows))
         )
+
+    def with_own_variances(self, state: State) -> Mixture:
+        """Untied Gaussians with their shrunk correlations, but each number nearly as spread as the component's rows.
+
+        A component that breaks a tight relation among the numbers gets a large volume, which widens them all.
+        """
+        mixture, sums = state.mixture, state.sums
+        sizes = sums.sizes[:, None] + 1e-6
+        own = sums.seconds.diagonal(0, 1, 2) / sizes - (sums.firsts / sizes) ** 2 / mixture.volumes[:, None]
+        ratios = np.maximum(own / mixture.shapes.diagonal(0, 1, 2), _LEAST_VARIANCE) ** (sizes / (sizes + 2))
+        return replace(mixture, shapes=mixture.shapes * np.sqrt(ratios[:, :, None] * ratios[:, None]))
 
     def as_fitted(self, mixture: Mixture) -> EllipticalBlock:
         means = self._centre + mixture.means * self._spread

@@ -38,7 +38,11 @@ class EllipticalSearch:
             sound = [each for each in tries if components == 1 or each.sums.sizes.min() >= _LEAST_ROWS]
             if sound or components == least:
                 found[components] = min(sound or tries, key=em.message_length)
-            if components >= max(least, self._best(found) + _PATIENCE):
+            # Two components can gain much by parting quiet rows from noisy ones, and the next few fall short of that.
+            recovering = {components - 1, components} <= found.keys() and (
+                em.message_length(found[components]) < em.message_length(found[components - 1])
+            )
+            if components >= max(least, self._best(found) + _PATIENCE) and not recovering:
                 break
         found = {components: state for components, state in found.items() if components >= least}
         best = self._best(found)

@@ -1,4 +1,4 @@
-# Single-precision arithmetic that the compiler can vectorise. The C library's exp and log branch, so it cannot.
+# Arithmetic that the compiler can vectorise. The C library's exp and log branch, so it cannot.
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
@@ -6,12 +6,15 @@ cdef extern from *:
     """
     typedef float float_lanes __attribute__((vector_size(32), aligned(4), may_alias));
     typedef int int_lanes __attribute__((vector_size(32), aligned(4), may_alias));
+    typedef double double_lanes __attribute__((vector_size(32), aligned(8), may_alias));
     """
     ctypedef float float_lanes
     ctypedef int int_lanes
+    ctypedef double double_lanes
 
 cdef enum:
     LANES = 8
+    DOUBLES = 4
 
 
 cdef inline float exponential(float x) noexcept nogil:

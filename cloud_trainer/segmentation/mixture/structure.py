@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import chdtrc, ndtri
-from scipy.stats import rankdata
 
 from cloud_trainer.segmentation.mixture.power import centre_and_spread
 from cloud_trainer.segmentation.mixture.problem import Mask, Problem
+from cloud_trainer.segmentation.mixture.ranks import ranks
 from edge_agent.analysis.segments.density import Floats, Indices
 
 _TESTED_ROWS = 4_000
@@ -20,8 +20,7 @@ _CLEAR_TROUGH = 3.5  # standard errors
 
 def _normal_scores(numbers: Floats) -> Floats:
     """Each column's ranks as a standard normal sample, with 0 for what is missing."""
-    ranks = rankdata(numbers, axis=0, nan_policy="omit") if numbers.size else numbers
-    return np.asarray(np.nan_to_num(ndtri(ranks / (np.isfinite(numbers).sum(axis=0) + 1))))
+    return np.asarray(np.nan_to_num(ndtri(ranks(numbers) / (np.isfinite(numbers).sum(axis=0) + 1))))
 
 
 def related_features(problem: Problem) -> Mask:
