@@ -19,7 +19,7 @@ from cloud_trainer.segmentation.attributes import Column
 from edge_agent.analysis import profile
 from edge_agent.analysis.local_time import DAY_S, LocalTime
 from edge_agent.analysis.profile import HALF_HOUR_S, HOUR_S
-from edge_agent.analysis.segments.fitness import faults
+from edge_agent.analysis.segments.fitness import faults, spike_limit_kw
 from wattsift_proto.errors import UserError
 
 SHAPES = {"day_shape": [0, 1], "weekday_shape": [0], "weekend_shape": [1]}  # the day types of each
@@ -102,7 +102,7 @@ def _sizes(rows: Indices, kw: Reals, sites: int) -> Reals:
     sizes = np.ones(sites)
     for row in np.unique(rows[kw > profile.SPIKE_KW]):
         own = kw[slice(*np.searchsorted(rows, [row, row + 1]))]
-        sizes[row] = max(1.0, 5 * float(np.nanquantile(own, 0.99)) / profile.SPIKE_KW)
+        sizes[row] = spike_limit_kw(own) / profile.SPIKE_KW
     return sizes
 
 

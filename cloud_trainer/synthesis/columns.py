@@ -47,6 +47,11 @@ class Column:
         """Whether a blank means "none" or "does not apply", and so is the last point mass."""
         return bool(np.isnan(self.masses).any())
 
+    @property
+    def is_amount(self) -> bool:
+        """Such as an area or an energy, which can be a factor or a part of another."""
+        return self.continuous and not self.signed and not self.steps.size
+
     def with_blanks_kept(self) -> "Column":
         return replace(self, masses=np.r_[self.masses, np.nan])
 

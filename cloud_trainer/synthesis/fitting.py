@@ -1,13 +1,13 @@
 """Fits the mixture, with segmentation's EM, and chooses its transforms and its number of populations."""
 
 import numpy as np
-from scipy.stats import rankdata
 
 from cloud_trainer.segmentation.mixture.elliptical import EllipticalEM, State
 from cloud_trainer.segmentation.mixture.elliptical_sums import Mixture
 from cloud_trainer.segmentation.mixture.families import BoundedFamily, EllipticalFamily
 from cloud_trainer.segmentation.mixture.power import fit_power
 from cloud_trainer.segmentation.mixture.problem import Problem, parameter_cost, shortest
+from cloud_trainer.segmentation.mixture.ranks import ranks
 from cloud_trainer.segmentation.mixture.search import search
 from cloud_trainer.segmentation.mixture.starts import Starts
 from cloud_trainer.synthesis.options import SynthesisOptions
@@ -45,8 +45,7 @@ def quantile_start(numbers: Floats, populations: int) -> Floats:
 
     With several columns the quantiles are along the first principal axis of the ranks.
     """
-    ranks = rankdata(numbers, axis=0, nan_policy="omit")
-    scores = np.nan_to_num(ranks / (np.isfinite(numbers).sum(axis=0) + 1) - 0.5)
+    scores = np.nan_to_num(ranks(numbers) / (np.isfinite(numbers).sum(axis=0) + 1) - 0.5)
     along = scores @ np.linalg.eigh(scores.T @ scores)[1][:, -1]
     return np.asarray(np.eye(populations)[along.argsort().argsort() * populations // len(along)])
 
@@ -85,8 +84,8 @@ def _bounded(problem: Problem, counts: list[int]) -> Scored:
 
 def _gaussian(problem: Problem, counts: list[int], exact: bool) -> Scored:
     numbers = np.arange(problem.numbers.shape[1])
-    em = EllipticalEM(problem, _FREE, numbers)
-    fits = [(em, state := _climb(em, problem, counts, exact))]
+    free = EllipticalEM(problem, _FREE, numbers)
+    fits = [(free, state := _climb(free, problem, counts, exact))]
     if 1 < state.components <= _FEW and len(numbers):
         # Where populations overlap, separate covariances leave their shares almost undetermined.
         equal = EllipticalEM(problem, _EQUAL, numbers)
@@ -99,7 +98,7 @@ def _gaussian(problem: Problem, counts: list[int], exact: bool) -> Scored:
         if em.message_length(state) <= least + _CLOSE * len(problem.rows)
     ]
     em, state = min(fits, key=lambda fit: fit[0].message_length(fit[1]))
-    count, mixture = state.components, state.mixture
+    count, mixture = state.components, em.with_own_variances(state) if em is free else state.mixture
     # Not `em.block`, which weakens correlations the better to predict new rows; a sample should keep the table's.
     blocks = BoundedBlock.empty(count), em.as_fitted(mixture), mixture.level_probabilities
     density = Density(mixture.weights, np.arange(count), problem.encoding, *blocks)

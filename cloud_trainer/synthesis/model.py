@@ -6,7 +6,6 @@ the mixture's quantiles onto the table's, so the mixture supplies the dependence
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +15,11 @@ from cloud_trainer.segmentation.mixture.sampling import draw_rows
 from cloud_trainer.synthesis import latent
 from cloud_trainer.synthesis.columns import Column
 from cloud_trainer.synthesis.fitting import fit_density
+from cloud_trainer.synthesis.margins import Margin, match_quantiles
 from cloud_trainer.synthesis.options import MAX_POPULATIONS, SynthesisOptions
 from cloud_trainer.synthesis.products import find_products
 from cloud_trainer.synthesis.quality import correlation_gap
+from cloud_trainer.synthesis.sums import Sum, find_sums
 from edge_agent.analysis.segments.density import Encoding, Floats, Indices
 from edge_agent.analysis.segments.encoder import Power
 
@@ -29,18 +30,6 @@ _FAITHFUL = 0.06  # the largest gap in a rank correlation
 _ROWS_PER_FINER_POPULATION = 15
 _BATCH_ROWS = 50_000
 _IMPUTATION_DRAWS = 31  # odd, so that a median is a value that the column can take
-
-
-class Margin(NamedTuple):
-    """Matching quantiles."""
-
-    latent: Floats
-    real: Floats
-
-    def to_latent(self, numbers: Floats) -> Floats:
-        """A value that several quantiles share goes to the middle one."""
-        distinct, first, counts = np.unique(self.real, return_index=True, return_counts=True)
-        return np.asarray(np.interp(numbers, distinct, self.latent[first + counts // 2]))
 
 
 class Model:
@@ -64,7 +53,9 @@ class Model:
         fitted = fit_density(Problem(rows[:_FITTED_ROWS], stressed, options.seed), options, finer)
         self._order = np.argsort(-fitted.weights, kind="stable")
         self._density = replace(
-            fitted, encoding=_encoding(columns, coded), level_probabilities=fitted.level_probabilities[: len(coded)]
+            fitted,
+            encoding=_encoding(columns, coded),
+            level_probabilities=fitted.level_probabilities[: len(coded)],
         )
         self.shares = fitted.weights[self._order]
         self.transforms = {
@@ -73,6 +64,9 @@ class Model:
             if power.any()
         }
         self._margins = self._fit_margins(Problem(rows, fitted.encoding))
+        self.sums: list[Sum] = []
+        for found in find_sums(columns, cells):
+            self.sums.append(found.matched(self.sample(_JUDGED_DRAWS), cells))
 
     def memberships(self, cells: Floats, mix: Floats | None = None, *, real: bool = False) -> Floats:
         """Each row's probability of each population, from its known cells. `real` rows are the table's own."""
@@ -95,8 +89,8 @@ class Model:
             batch, components = result[start : start + _BATCH_ROWS], self._order[populations[start:][:_BATCH_ROWS]]
             rows = latent.complete(self._density, self._to_latent(batch), components, self._random)
             np.copyto(batch, self._from_latent(rows), where=(drawn := np.isnan(batch)))
-            for product in self.products:
-                product.restore(batch, drawn)
+            for identity in (*self.products, *self.sums):
+                identity.restore(batch, drawn)
         return result
 
     def sample(self, rows: int) -> Floats:
@@ -148,11 +142,7 @@ class Model:
             guessed = filled[np.isnan(gapped[:, width + at]) & (np.nan_to_num(filled[:, width + at]) == is_number), at]
             real = np.r_[real, np.clip(invert_power(guessed, power), real.min(), real.max())]
             modelled = drawn[np.nan_to_num(drawn[:, width + at]) == is_number, at]
-            # Closer together in the tails, where a few buildings use much of the energy.
-            shares = (1 - np.cos(np.linspace(0, np.pi, 8 + 2 * int(np.sqrt(len(real)))))) / 2
-            margins[at] = Margin(
-                _quantiles(modelled if len(modelled) > 1 else drawn[:, at], shares), _quantiles(real, shares)
-            )
+            margins[at] = match_quantiles(modelled if len(modelled) > 1 else drawn[:, at], real)
         return margins
 
 
@@ -170,11 +160,6 @@ def fit_model(columns: Sequence[Column], cells: Floats, options: SynthesisOption
             if (gap := correlation_gap(columns, real, model.sample(_JUDGED_DRAWS))) < least:
                 best, least = model, gap
     return best
-
-
-def _quantiles(values: Floats, shares: Floats) -> Floats:
-    """As `np.quantile`, which is slow for many shares."""
-    return np.asarray(np.interp(shares * (len(values) - 1), np.arange(len(values)), np.sort(values)))
 
 
 def _encoding(columns: Sequence[Column], coded: list[int]) -> Encoding:

@@ -35,7 +35,7 @@ class Product(NamedTuple):
 def find_products(columns: Sequence[Column], cells: Floats) -> list[Product]:
     """No two share a column."""
     sample = cells[:_CHECKED_ROWS]
-    usable = [at for at, each in enumerate(columns) if each.continuous and not each.signed and not each.steps.size]
+    usable = [at for at, each in enumerate(columns) if each.is_amount]
     usable = [at for at in usable if (sample[:, at] > 0).mean() > 0.8]
     block = sample[:, usable]
     logs = np.log(block[(block > 0).all(axis=1)])

@@ -10,6 +10,7 @@ from cloud_trainer.readers.options import ReadOptions, Source
 from cloud_trainer.readers.readings import open_readings
 from edge_agent.analysis.profile import HOUR_S
 from edge_agent.analysis.segments.density import Floats, Indices
+from edge_agent.analysis.segments.fitness import spike_limit_kw
 from wattsift_proto.errors import UserError
 
 _LEAST_COVERAGE = 0.9
@@ -73,7 +74,9 @@ def _hourly(batch: pl.DataFrame) -> list[_Meter]:
     usable = batch.filter(pl.col("duration") <= HOUR_S, pl.col("import_kwh").is_not_nan(), pl.col("import_kwh") >= 0)
     meters = []
     for own in usable.partition_by("meter_id"):
-        start, duration, kwh = (own[name].to_numpy() for name in ("start", "duration", "import_kwh"))
+        kw = (own["import_kwh"] * HOUR_S / own["duration"]).to_numpy()
+        sound = kw <= spike_limit_kw(kw)
+        start, duration, kwh = (own[name].to_numpy()[sound] for name in ("start", "duration", "import_kwh"))
         last = int(-(-(start[-1] + duration[-1]) // HOUR_S))
         first = max(int(start[0] // HOUR_S), last - _MOST_HOURS)
         times, edges = np.column_stack([start, start + duration]).ravel(), np.arange(first, last + 1) * HOUR_S

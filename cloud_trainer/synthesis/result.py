@@ -62,6 +62,13 @@ class Synthesis:
             "given": dict(self._options.given),
             "columns": {column.name: self._column(at) for at, column in enumerate(columns)},
             "products": [[columns[at].name for at in each.places] for each in self._model.products],
+            "sums": [
+                {
+                    "parts": [columns[at].name for at in each.parts],
+                    "whole": columns[each.whole].name if isinstance(each.whole, int) else each.whole,
+                }
+                for each in self._model.sums
+            ],
             "populations": self.populations,
             "rank_correlation_gap": quality.correlation_gap(columns, real, sample),
             "classifier_auc": quality.classifier_score(real, sample, categorical, self._options.seed),

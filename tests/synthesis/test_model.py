@@ -121,6 +121,25 @@ def test_energy_stays_the_product_of_area_and_intensity():
     assert result.filled["mj_per_area"][0] == pytest.approx(144, rel=0.001)
 
 
+def test_shares_add_up_to_their_whole_or_leave_a_remainder_as_often_as_real_ones():
+    random = np.random.default_rng(0)
+    shares = 100 * random.dirichlet([3, 5, 2], 300) * np.where(np.arange(300) % 5, 1, 0.6)[:, None]
+    result = synthesize(np.column_stack([shares.round(1), random.uniform(10, 90, 300)]), rows=4_000)
+    totals = result.synthetic.to_numpy()[:, :3].sum(axis=1)
+    assert (totals > 100.2).mean() < 0.005
+    assert (totals > 99).mean() == pytest.approx(0.8, abs=0.04)
+    assert result.summary["sums"] == [{"parts": ["column_0", "column_1", "column_2"], "whole": 100}]
+
+
+def test_fuels_add_up_to_their_total_whichever_of_them_a_list_gives():
+    table = town(200).with_columns(total=pl.col("kwh") + pl.col("gas"))
+    listing = pl.DataFrame({"kwh": [5_000, None, 5_000], "gas": [8_000, None, None], "total": [None, 15_000, 12_000]})
+    result = synthesize(table, rows=2_000, fill=listing)
+    for rows, least in ((result.synthetic, 0.98), (result.filled, 1)):
+        assert np.isclose(rows["kwh"] + rows["gas"], rows["total"], rtol=1e-3).mean() >= least
+    assert not synthesize(town(200)).summary["sums"]
+
+
 def test_the_seed_decides_the_sample():
     first, again, other = (synthesize(town(80), seed=seed).synthetic for seed in (1, 1, 2))
     assert first.equals(again)

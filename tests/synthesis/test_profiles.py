@@ -35,6 +35,14 @@ def test_references_cover_a_local_calendar_year_and_their_gaps_follow_the_neighb
     assert np.allclose(references.kwh[0], 1 + references.hours // 3600 % 3)
 
 
+def test_a_spike_in_a_reference_is_a_gap_and_does_not_take_its_whole_year(tmp_path):
+    readings = reference_readings({"works": lambda hour: 400 + hour % 3})
+    readings[1_000, "kwh"] = 9e6
+    readings.write_parquet(tmp_path / "readings.parquet")
+    references = read_references(tmp_path / "readings.parquet", ReadOptions())
+    assert np.allclose(references.kwh[0], 400 + np.arange(8760) % 3)
+
+
 def test_a_few_weeks_of_readings_are_refused(tmp_path):
     reference_readings({"a": lambda hour: 1 + hour % 3}, hours=1_000).write_parquet(tmp_path / "readings.parquet")
     with pytest.raises(UserError, match="90% of a year"):

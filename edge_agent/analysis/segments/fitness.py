@@ -1,4 +1,4 @@
-"""What is wrong with a household's readings, as far as its profile shows."""
+"""What is wrong with a meter's readings."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,11 @@ _REASONS = {
 def faults(profiles: profile.Profiles, step_s: int) -> list[str | None]:
     """What makes each household's readings unfit to learn from, or to score."""
     return [_REASONS.get(code) for code in fault_codes(profiles, step_s)]
+
+
+def spike_limit_kw(kw: NDArray[np.floating]) -> float:
+    """Of one site's readings. A factory may draw more than any home, but not five times its own 99th percentile."""
+    return max(profile.SPIKE_KW, 5 * float(np.nanquantile(kw, 0.99)))
 
 
 def exporters(profiles: profile.Profiles) -> NDArray[np.bool_]:

@@ -1,0 +1,99 @@
+"""Columns that are parts of a whole: shares of 1 or 100, or fuels of a total. The whole may have a remainder."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cloud_trainer.synthesis.columns import Column
+from cloud_trainer.synthesis.margins import Margin, match_quantiles
+from edge_agent.analysis.segments.density import Floats
+
+_LEAST_ROWS = 20
+_CHECKED_ROWS = 1_000
+_ROUNDING = 0.011  # of the whole, as when shares are given to two places
+_MOST_EXCEEDING = 0.005  # of the rows
+_LEAST_EXACT = 0.1  # of the rows, which must have no remainder if the sum is to be no coincidence
+_LEAST_PART = 0.05  # of the whole, in some row
+_REWEIGHTINGS = 8
+
+
+class Sum(NamedTuple):
+    parts: list[int]
+    whole: int | float  # a column's place, or a constant
+    columns: Sequence[Column]
+    bounds: Floats  # least and greatest, by column
+    margin: Margin | None = None  # from the share of the whole that drawn parts make up, to that of real ones
+
+    def shares(self, cells: Floats) -> Floats:
+        """How much of the whole each row's parts make up. A blank that means none is 0."""
+        parts = cells[:, self.parts]
+        parts = np.where([self.columns[at].keeps_blanks for at in self.parts], np.nan_to_num(parts), parts)
+        return np.asarray(parts.sum(axis=1) / _wholes(cells, self.whole))
+
+    def matched(self, drawn: Floats, real: Floats) -> "Sum":
+        shares = (self.shares(cells) for cells in (drawn, real))
+        return self._replace(margin=match_quantiles(*(each[np.isfinite(each)] for each in shares)))
+
+    def restore(self, cells: Floats, drawn: NDArray[np.bool_]) -> None:
+        """Scales each row's drawn parts, other than point masses; or else its whole, if that was drawn."""
+        assert self.margin is not None
+        shares, parts = self.shares(cells), np.nan_to_num(cells[:, self.parts])
+        wanted = np.interp(shares, *self.margin)
+        at_mass = np.column_stack([np.isin(cells[:, at], self.columns[at].masses) for at in self.parts])
+        free = drawn[:, self.parts] & ~at_mass & (parts > 0) & np.isfinite(shares)[:, None]
+        movable = (parts * free).sum(axis=1)
+        factors = 1 + (wanted - shares) * _wholes(cells, self.whole) / np.where(movable > 0, movable, np.nan)
+        for at, rows in zip(self.parts, free.T, strict=True):
+            self._scale(cells, at, rows, factors)
+        if isinstance(self.whole, int):
+            rows = drawn[:, self.whole] & (movable == 0) & (shares * wanted > 0)
+            self._scale(cells, self.whole, rows, shares / np.where(rows, wanted, 1))
+
+    def _scale(self, cells: Floats, at: int, rows: NDArray[np.bool_], factors: Floats) -> None:
+        column, scaled = self.columns[at], cells[rows, at] * factors[rows]
+        is_none = column.keeps_blanks & (scaled < self.bounds[at, 0] / 2)
+        scaled = np.where(is_none, np.nan, np.clip(scaled, *self.bounds[at]))
+        cells[rows, at] = np.rint(scaled) if column.whole else scaled
+
+
+def find_sums(columns: Sequence[Column], cells: Floats) -> list[Sum]:
+    """No two share a part, and one that holds another's whole as a part comes first."""
+    sample, bounds = cells[:_CHECKED_ROWS], np.column_stack([np.nanmin(cells, axis=0), np.nanmax(cells, axis=0)])
+    usable = [at for at, each in enumerate(columns) if each.is_amount]
+    by_size = sorted(usable, key=lambda at: float(np.nanmean(cells[:, at])))
+    sums: list[Sum] = []
+    for whole in (1.0, *by_size, 100.0):
+        ratios = np.nan_to_num(sample / _wholes(sample, whole)[:, None])
+        fitting = ((ratios > 1 + _ROUNDING).mean(axis=0) <= _MOST_EXCEEDING) & (ratios.max(axis=0) > _LEAST_PART)
+        taken = {at for each in sums for at in each.parts} | ({whole} if isinstance(whole, int) else set())
+        candidates = [at for at in usable if fitting[at] and at not in taken]
+        if len(candidates) < 2:
+            continue
+        parts = [at for at, slope in zip(candidates, _slopes(ratios[:, candidates]), strict=True) if slope > 0.5]
+        found = Sum(parts, whole, columns, bounds)
+        shares = found.shares(sample)[(ratios[:, parts] > _ROUNDING).sum(axis=1) > 1]
+        shares = shares[np.isfinite(shares)]
+        if (
+            len(shares) >= _LEAST_ROWS
+            and (shares > 1 + _ROUNDING).mean() <= _MOST_EXCEEDING
+            and (shares > 1 - _ROUNDING).mean() >= _LEAST_EXACT
+        ):
+            sums.append(found)
+    return sums[::-1]
+
+
+def _wholes(cells: Floats, whole: int | float) -> Floats:
+    if isinstance(whole, float):
+        return np.full(len(cells), whole)
+    return np.where(cells[:, whole] > 0, cells[:, whole], np.nan)
+
+
+def _slopes(ratios: Floats) -> Floats:
+    """Those that make each row add up to 1 with the least absolute error, so that a few remainders do not count."""
+    weights = np.ones(len(ratios))
+    for _ in range(_REWEIGHTINGS):
+        slopes = np.linalg.lstsq(ratios * weights[:, None], weights)[0]
+        weights = 1 / np.sqrt(np.abs(ratios @ slopes - 1) + _ROUNDING / 10)
+    return np.asarray(slopes)
