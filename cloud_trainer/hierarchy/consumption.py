@@ -9,6 +9,7 @@ import polars as pl
 
 from cloud_trainer.hierarchy.measures import Indices, Reals
 from cloud_trainer.hierarchy.portfolio import Portfolio, Series
+from cloud_trainer.hierarchy.seasons import Seasons
 from cloud_trainer.progress import Progress
 from cloud_trainer.readers.findings import in_words
 from cloud_trainer.readers.options import ReadOptions, Source
@@ -27,6 +28,7 @@ CALENDARS = {"half_hours": "30m", "days": "D", "weeks": "W", "months": "M"}  # N
 USE = "daily_kwh"
 
 _MAX_CELLS = 100_000_000
+_NOTABLE_CORRECTION = 0.05
 _CLOCK = [f"{slot // 2:02}:{slot % 2 * 30:02}" for slot in range(48)]
 # NumPy's weeks start on Thursdays, three days after ours.
 _WEEK_LEAD = np.timedelta64(3, "D")
@@ -43,6 +45,7 @@ class _Batch(NamedTuple):
     ids: list[str]
     kwh: Reals  # by site, day type and slot of the profile
     hours: Reals
+    seasons: Seasons
     faults: list[str | None]
     loads: dict[str, _Loads]
 
@@ -58,7 +61,13 @@ def read_portfolio(source: Source, options: ReadOptions, wanted: Sequence[str], 
     portfolio = Portfolio([ids[row] for row in order], faults={row: why for row, why in enumerate(reasons) if why})
     kwh, hours = (np.concatenate([getattr(batch, name) for batch in batches])[order] for name in ("kwh", "hours"))
     unusable = list(portfolio.faults)
-    hours[unusable] = 0
+    recorded_kwh = kwh.sum(axis=(1, 2))
+    kwh *= Seasons.joined([batch.seasons for batch in batches]).corrections()[order]
+    if evened := int((abs(kwh.sum(axis=(1, 2)) - recorded_kwh) > _NOTABLE_CORRECTION * recorded_kwh).sum()):
+        portfolio.notes.append(
+            f"{evened:,} sites were recorded in other seasons than the rest, so their {USE} and their day's shape are "
+            "estimates for the portfolio's mix of seasons."
+        )
     mean_kw = _ratio(kwh.sum(axis=(1, 2)), hours.sum(axis=(1, 2)))
     portfolio.columns[USE] = Column(np.asarray(24 * mean_kw, float))
     if (hours[..., :-1].sum(axis=(1, 2)) > 0).sum() >= (len(ids) - len(unusable)) / 2:
@@ -88,11 +97,15 @@ def _summarise(local_time: LocalTime, calendars: list[str], batch: pl.DataFrame)
     profile.add(states, profile.Usage(start, duration, kwh / sizes[rows]), local_time, rows)
     sound = kw <= profile.SPIKE_KW * sizes[rows]
     usable = rows[sound], local_time.wall_seconds(start[sound]), duration[sound], np.maximum(kw[sound], 0)
+    reasons = faults(states, DAY_S)
+    states[[reason is not None for reason in reasons]] = 0
+    energy, hours = profile.energy_kwh(states) * sizes[:, None, None, None], profile.covered_hours(states)
     return _Batch(
         ids,
-        profile.energy_kwh(states).sum(axis=1) * sizes[:, None, None],
-        profile.covered_hours(states).sum(axis=1),
-        faults(states, DAY_S),
+        energy.sum(axis=1),
+        hours.sum(axis=1),
+        Seasons.of(energy, hours),
+        reasons,
         {name: _loads(name, len(ids), *usable) for name in calendars},
     )
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from cloud_trainer.hierarchy.analysis import hierarchy
-from tests.support.homes import ZONE, home_ids, make_energies, readings_table
+from tests.support.homes import START, ZONE, home_ids, make_energies, readings_table
 from tests.support.needs import reference
 from wattsift_proto.errors import UserError
 
@@ -52,6 +52,29 @@ def test_each_calendar_holds_mean_power(homes):
     ]:
         assert series[name].axis[0] == first
         assert series[name].values[0] == pytest.approx(4 * kwh[0].reshape(count, -1).mean(axis=1), rel=1e-4)
+
+
+def test_sites_recorded_only_in_winter_are_not_taken_for_heavy_users_of_another_shape(tmp_path):
+    winter, summer = (make_energies(36, days=14, start=START + days * 86_400) for days in (0, 182))
+    heating = 0.2 * (winter[0] % 86_400 // 3_600 == 7) + 0.1
+    both = pl.concat([readings_table(winter[0], winter[1] + heating, 4), readings_table(summer[0], summer[1], 4)])
+    both.write_parquet(tmp_path / "whole.parquet")
+    both.filter((pl.col("meter_id") >= "home-009") | (pl.col("timestamp").dt.month() == 1)).write_parquet(
+        tmp_path / "cut.parquet"
+    )
+    whole, cut = (hierarchy(tmp_path / f"{name}.parquet", timezone=ZONE) for name in ("whole", "cut"))
+    assert (cut.sites["use"] / whole.sites["use"])[:9].mean() == pytest.approx(1, abs=0.06)
+    at_seven = cut.portfolio.series["day_shape"].values[:, 14]
+    assert at_seven[:9].mean() == pytest.approx(at_seven[9:].mean(), rel=0.1)
+    assert "other seasons" in cut.summary["notes"][0]
+    assert not any("other seasons" in note for note in whole.summary["notes"])
+
+
+def test_a_building_id_names_the_sites_and_is_not_compared():
+    table = pl.DataFrame({"building_id": np.arange(12.0) * 7, "area": np.resize([50, 900], 12) + np.arange(12)})
+    found = hierarchy(table)
+    assert found.sites["id"][1] == "7"
+    assert found.summary["criteria"][0]["sources"] == ["area"]
 
 
 def test_daily_readings_are_compared_by_week_and_have_no_day_shape(tmp_path):

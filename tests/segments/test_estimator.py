@@ -59,6 +59,13 @@ def test_load_curves_with_the_papers_noise_give_its_segments(family):
     assert accuracy(labels, model.predict(rows)) > bayes - 0.03
 
 
+def test_the_search_goes_past_components_that_only_part_quiet_curves_from_noisy_ones():
+    random = np.random.default_rng(0)
+    shapes, noise = random.normal(0, 0.26, (6, 24)), random.normal(size=(1_500, 24))
+    rows = shapes[np.arange(1_500) % 6] + noise * np.where(random.random((1_500, 1)) < 0.5, 0.6, 1.3)
+    assert SegmentMixture("full-tied", curves=True, max_segments=4).fit(rows).n_segments_ >= 4
+
+
 def test_many_rows_do_not_split_clusters():
     assert SegmentMixture("fsbaggmm", max_segments=7).fit(skewed(0, 40_000, useful=5, noise=0).rows).n_segments_ == 4
 
