@@ -35,7 +35,13 @@ def test_checkpoints_do_not_change_the_path(stretch):
 def test_the_objective_is_misfit_plus_switches_plus_capped_edges():
     problem = Problem.of([STICKY], np.array([10.0, 90, 120]), 10, EdgeTerm(noise_w=20, cap=3))
     misfit = (10**2 + 10**2 + 120**2) / 200
-    assert problem.objective(np.array([[0], [1], [0]])) == pytest.approx(misfit - np.log(0.1 * 0.2) + 0.5 + 3)
+    assert problem.objective(np.uint8([[0], [1], [0]])) == pytest.approx(misfit - np.log(0.1 * 0.2) + 0.5 + 3)
+
+
+@pytest.mark.parametrize("path", [[[0], [1]], [[0], [2], [0]]])
+def test_a_path_of_another_problem_is_refused(path):
+    with pytest.raises(ValueError, match="must match"):
+        Problem.of([STICKY], np.zeros(3), 10).objective(np.uint8(path))
 
 
 def test_a_gap_keeps_the_state_around_it():

@@ -9,7 +9,7 @@ from edge_agent.analysis.appliances.solvers.problem import Floats, Problem, Stat
 from edge_agent.analysis.appliances.solvers.relaxation import Relaxation
 from edge_agent.analysis.appliances.solvers.rounding import round_randomly
 
-_GENTLE_PENALTY, _LAST_PENALTY = 30.0, 0.5
+_GENTLE_PENALTY, _LAST_PENALTY = 30.0, 0.2
 _MOST_CYCLES, _SHORTEST_CYCLE, _PEAK_RATIO = 4, 1250, 20
 # The paper rounds every 250 iterations.
 _ROUND_EVERY, _MOST_ROUNDINGS_A_CYCLE = 250, 5

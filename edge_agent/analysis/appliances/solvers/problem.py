@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.analysis.appliances.chain import Chain
+from edge_agent.analysis.appliances.solvers.costs import path_cost, with_edge_costs
 from edge_agent.analysis.appliances.solvers.viterbi import MAX_CHAIN_STATES
 
 Floats = NDArray[np.float64]
@@ -46,12 +47,12 @@ class Problem:
 
     def __post_init__(self) -> None:
         # The kernels index without bounds checks.
-        chains, states = self.levels.shape
+        (chains, states), sizes = self.levels.shape, self.sizes.tolist()
         if (
             self.weights.shape != (self.steps,)
             or self.costs.shape != (self.steps - 1, chains, states, states)
             or self.sizes.shape != (chains,)
-            or not 1 <= self.sizes.min() <= self.sizes.max() <= states <= MAX_CHAIN_STATES
+            or not 1 <= min(sizes) <= max(sizes) <= states <= MAX_CHAIN_STATES
         ):
             raise ValueError(
                 f"A problem needs arrays of matching shapes, and chains of 1 to {MAX_CHAIN_STATES} states."
@@ -60,23 +61,20 @@ class Problem:
     @classmethod
     def of(cls, chains: Sequence[Chain], mains: Floats, noise_w: float, edges: EdgeTerm | None = None) -> Self:
         """A step whose mains is NaN says nothing about the states."""
-        sizes = np.array([len(chain.levels) for chain in chains], np.intp)
-        states = sizes.max()
-        levels = np.zeros((len(chains), states))
-        costs = np.full((len(chains), states, states), np.inf)
+        sizes = [len(chain.levels) for chain in chains]
+        levels = np.zeros((len(chains), max(sizes)))
+        transitions = np.zeros((*levels.shape, max(sizes)))
         for index, (chain, size) in enumerate(zip(chains, sizes, strict=True)):
             levels[index, :size] = chain.levels
-            costs[index, :size, :size] = -np.log(np.clip(chain.transitions, _RAREST_SWITCH, 1))
+            transitions[index, :size, :size] = np.maximum(chain.transitions, _RAREST_SWITCH)
+        with np.errstate(divide="ignore"):
+            costs = -np.log(np.minimum(transitions, 1))
+        if edges:
+            costs = with_edge_costs(costs, levels, mains, edges.noise_w, edges.cap)
+        else:
+            costs = np.broadcast_to(costs, (len(mains) - 1, *costs.shape))
         known = np.isfinite(mains)
-        return cls(
-            np.where(known, mains, 0.0),
-            np.where(known, 0.5 / np.square(noise_w), 0.0),
-            sizes,
-            levels,
-            costs + _edge_costs(levels, mains, edges)
-            if edges
-            else np.broadcast_to(costs, (len(mains) - 1, *costs.shape)),
-        )
+        return cls(np.where(known, mains, 0.0), known * (0.5 / noise_w**2), np.array(sizes, np.intp), levels, costs)
 
     @property
     def steps(self) -> int:
@@ -90,9 +88,7 @@ class Problem:
         return self.levels[np.arange(self.chains), states]
 
     def objective(self, states: States) -> float:
-        misfit = self.mains - self.watts(states).sum(axis=1)
-        moves = self.costs[np.arange(self.steps - 1)[:, None], np.arange(self.chains), states[:-1], states[1:]]
-        return float((self.weights * misfit**2).sum() + moves.sum())
+        return path_cost(self, states)
 
     def holding_others(self, free: NDArray[np.intp], states: States) -> Self:
         """The problem of the chains in `free` alone, while the others keep to the given path."""
@@ -105,13 +101,3 @@ class Problem:
             levels=self.levels[free],
             costs=self.costs[:, free],
         )
-
-
-def _edge_costs(levels: Floats, mains: Floats, edges: EdgeTerm) -> Floats:
-    """E of section 2, as a cost. The paper also charges a chain that stays put, which rewards phantom switches."""
-    switch_sizes = levels[:, None, :] - levels[:, :, None]
-    mismatch = np.diff(mains)[:, None, None, None] - switch_sizes
-    costs: Floats = np.minimum(0.5 * np.square(mismatch / edges.noise_w), edges.cap)
-    costs[np.isnan(costs[:, 0, 0, 0])] = 0
-    costs *= 1 - np.eye(levels.shape[1])
-    return costs

@@ -9,6 +9,7 @@ from edge_agent.analysis.appliances.solvers.kmeans import kmeans
 from edge_agent.analysis.appliances.solvers.problem import Floats
 
 STATES = 4
+_SPREAD = np.linspace(0, 1, STATES - 1)
 _SMALLEST_JUMP_W = 50
 _SIMILAR = 0.15
 _LIKELIEST_SWITCH = 0.2
@@ -27,10 +28,10 @@ def unregistered_chain(jumps: Floats, steps: int, known_sizes: Floats) -> Chain 
     roots = np.sqrt(sizes[(np.abs(sizes[:, None] - known_sizes) > _SIMILAR * known_sizes).all(axis=1)])
     if not len(roots):
         return None
-    centres, nearest = kmeans(roots, np.linspace(roots.min(), roots.max(), STATES - 1))
+    centres, nearest = kmeans(roots, roots.min() + np.ptp(roots) * _SPREAD)
     members = np.bincount(nearest, minlength=len(centres))
-    levels = np.r_[0, centres[members > 0] ** 2]
+    levels = np.array([0, *centres[members > 0]]) ** 2
     # Half the jumps of a cluster lead to its level, and half lead back to off.
-    arrivals = np.minimum(np.r_[len(roots), members[members > 0]] / (2 * steps), _LIKELIEST_SWITCH)
+    arrivals = np.minimum(np.array([len(roots), *members[members > 0]]) / (2 * steps), _LIKELIEST_SWITCH)
     transitions = arrivals + np.eye(len(levels)) * (1 - arrivals.sum())
-    return Chain(levels, transitions, arrivals / arrivals.sum(), np.zeros_like(levels))
+    return Chain(levels, transitions, arrivals / arrivals.sum(), np.zeros(len(levels)))
