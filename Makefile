@@ -22,7 +22,12 @@ test: setup
 test-arm: setup
 	UV=$(UV) .ci/arm $(ONLY)
 
+# `make test-install PYTHONS=3.12 ONLY=wheel` runs some of them.
+test-install: setup
+	UV=$(UV) $(BIN)/pytest --verbose tests/install -k "$(ONLY)"
+
 lint: setup
+	$(UV) lock --quiet --check --python $(PYTHON)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
