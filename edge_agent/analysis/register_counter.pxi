@@ -32,7 +32,7 @@ cdef struct Point:
 
 cdef struct Counter:
     Point trusted
-    double before  # the trusted value before the last step
+    Point before  # the trusted point before the last step
     double changed  # when the trusted value last moved
     double burst  # when the latest burst of steps began
     double before_burst
@@ -101,7 +101,7 @@ cdef inline void trust(Counter* counter, Point point, double watts) noexcept nog
     if point.kwh != counter.trusted.kwh:
         if not point.time - counter.burst < BURST_S:
             counter.burst, counter.before_burst = point.time, counter.changed
-        counter.before, counter.changed = counter.trusted.kwh, point.time
+        counter.before, counter.changed = counter.trusted, point.time
         counter.steps_since_former += 1
     counter.trusted, counter.dated = point, point.time
     counter.first = NOWHERE
@@ -139,7 +139,7 @@ cdef void accept_reset(Counter* counter, Steps* steps, double watts) noexcept no
         remember_level(counter)
     book(counter, steps, first.time, latest.time, latest.kwh - first.kwh)
     trust(counter, latest, watts)
-    counter.before = NAN
+    counter.before = NOWHERE
 
 
 cdef bint resumes_former(Counter* counter, double max_kw) noexcept nogil:
@@ -160,7 +160,7 @@ cdef void resume_former(Counter* counter, Steps* steps, double watts) noexcept n
     steps.replaces = kwh < counter.since_former
     book(counter, steps, counter.former.time, counter.first.time, kwh if steps.replaces else kwh - counter.since_former)
     trust(counter, counter.first, watts)
-    counter.former, counter.before = NOWHERE, NAN
+    counter.former = counter.before = NOWHERE
 
 
 cdef inline bint follows_candidate(Counter* counter, Point point, double max_kw) noexcept nogil:
@@ -203,6 +203,18 @@ cdef inline Verdict suspect(Counter* counter, Point point) noexcept nogil:
     return SUSPECTED
 
 
+cdef Verdict doubt_last_step(Counter* counter, Steps* steps, Point point, double watts, double max_kw) noexcept nogil:
+    """The value falls within the last step, which may have been a leap small enough to be believed."""
+    cdef bint follows = follows_candidate(counter, point, max_kw) and counter.first.kwh >= counter.before.kwh
+    if not follows and counter.trusted.kwh - point.kwh <= SLACK_KWH:
+        book(counter, steps, counter.dated, point.time, 0)  # jitter: count nothing until the register catches up
+        counter.dated, counter.first = point.time, NOWHERE
+        return IGNORED
+    counter.former, counter.steps_since_former = counter.before, 1
+    counter.since_former = counter.trusted.kwh - counter.before.kwh
+    return follow(counter, steps, point, watts, max_kw) if follows else suspect(counter, point)
+
+
 cdef Verdict read_undated(Counter* counter, Steps* steps, Point point, double max_kw) noexcept nogil:
     """Its energy lies somewhere since the last real stamp. What is doubtful is left for a dated value to settle."""
     cdef double kwh = point.kwh - counter.trusted.kwh, dated = counter.dated
@@ -229,11 +241,8 @@ cdef inline Verdict read(Counter* counter, Steps* steps, Point point, double wat
         return TRUSTED
     if kwh < 0 and point.kwh != 0 and counter.lowest_w < 0 and is_ordinary(counter, -kwh, seconds, max_kw):
         book(counter, steps, counter.dated, point.time, kwh)  # a net register, running backwards during export
-    elif kwh < 0 and point.kwh >= counter.before and point.kwh != 0 and counter.before != 0:
-        # The last step was a small leap and has been counted, so count nothing until the register catches up.
-        book(counter, steps, counter.dated, point.time, 0)
-        counter.dated, counter.first = point.time, NOWHERE
-        return IGNORED
+    elif kwh < 0 and point.kwh >= counter.before.kwh and point.kwh != 0 and counter.before.kwh != 0:
+        return doubt_last_step(counter, steps, point, watts, max_kw)
     elif follows_candidate(counter, point, max_kw):
         return follow(counter, steps, point, watts, max_kw)
     elif kwh >= 0 and is_ordinary(counter, kwh, seconds, max_kw):

@@ -43,6 +43,11 @@ def test_a_meter_that_is_replaced_twice_keeps_what_the_second_one_counted():
     assert counted_kwh(values, 3600) == 1 + 298 + 2
 
 
+def test_a_wrong_value_that_ordinary_use_could_explain_is_taken_back():
+    imports, _ = RegisterRule(60).advance(3600 * np.arange(5), [5000, 5008, 5001, 5001.5, 5002])
+    assert imports.tolist() == [[0, 7200, 1], [7200, 10_800, 0.5], [10_800, 14_400, 0.5]]
+
+
 def test_values_that_only_looked_like_a_reset_are_named_as_glitches():
     values, unknown = np.array([5000, 0, 1.1, 1.9, 5000.3, 5000.4]), np.full(6, NAN)
     wrong, _ = RegisterRule(60).disproved(60.0 * np.arange(6), values, unknown, unknown)
