@@ -1,9 +1,9 @@
 """Household-intervals stored a second by one collector, beside a paho script that commits each row.
 
-Each of 5,000 gateways has one household with nine appliances. Batches wait at QoS 1 in a real Mosquitto, and the
-clock runs from the consumer's start until its last commit and confirmation, on SQLite and on PostgreSQL, both flushing
-each commit. Each database already holds a day and a half for every household, so the days that the collector rewrites
-are of average size.
+Each of 5,000 gateways has one household with nine appliances. Batches wait at QoS 1 in a real Mosquitto with the
+fleet's window, and both consumers speak MQTT 3.1.1 without TLS. The clock runs from the consumer's start until its last
+commit and confirmation, on SQLite and on PostgreSQL, both flushing each commit. Each database already holds a day and
+a half for every household, so the days that the collector rewrites are of average size.
 
 The collector is the service's own: it validates, places, compares revisions, keeps the fleet's roll-ups, stores a
 daily score for each household and confirms each batch. As in the service, households' own summaries wait until the
@@ -32,7 +32,7 @@ from prometheus_client import REGISTRY
 from benchmarks.measure import compare, state
 from cloud_trainer.fleet.collector.batches import Collector
 from cloud_trainer.fleet.collector.store import store_batches
-from cloud_trainer.fleet.enrolment.broker import BrokerAddress, configure_broker
+from cloud_trainer.fleet.enrolment.broker import WINDOW, BrokerAddress, configure_broker
 from cloud_trainer.fleet.enrolment.gateways import CONFIG_FILE, NewGateway, add_gateways
 from cloud_trainer.fleet.history import fleet_demand
 from cloud_trainer.fleet.housekeeping import Summariser
@@ -109,13 +109,13 @@ def collector_rate(fleet, folder, messages, size):
     def stored():
         return REGISTRY.get_sample_value("wattsift_collector_intervals_total")
 
-    with Mosquitto(folder, "log_type subscribe") as broker:
+    with Mosquitto(folder, f"log_type subscribe\nmax_inflight_messages {WINDOW}") as broker:
         link = BrokerSettings(url=broker.url)
-        with Collector(fleet, link, "bench"):
+        with Collector(fleet, link, "bench", own_broker=True):
             wait_until(lambda: "$share" in broker.log.read_text(), "the collector's subscription")
         enqueue(broker, messages)
         goal, started = stored() + len(messages) * size, time.perf_counter()
-        with Collector(fleet, link, "bench") as collector, Summariser(fleet, collector):
+        with Collector(fleet, link, "bench", own_broker=True) as collector, Summariser(fleet, collector):
             wait_until(lambda: stored() >= goal, "the collector", timeout=600)
             return len(messages) * size / (time.perf_counter() - started)
 
@@ -138,7 +138,7 @@ def script_rate(database, folder, messages, size):
                 database.commit()
         handled.append(message.mid)
 
-    with Mosquitto(folder) as broker:
+    with Mosquitto(folder, f"max_inflight_messages {WINDOW}") as broker:
         client = Client(CallbackAPIVersion.VERSION2, "script", clean_session=False)
         client.on_message, client.on_subscribe = on_message, lambda *_: subscribed.set()
         client.connect(LOOPBACK, broker.port)
@@ -221,7 +221,7 @@ def measure_connections(folder, count=400):
     address = BrokerAddress(port=free_port(), service_port=free_port())
     with closing(open_state(folder / "state")) as fleet:
         config = configure_broker(fleet, address).with_name("mosquitto.conf")
-        add_gateways(fleet, [NewGateway(f"gw{number}", folder / f"gw{number}") for number in range(count)])
+        add_gateways(fleet, [NewGateway(f"gw{number}", folder / f"gw{number}", None, "UTC") for number in range(count)])
     with Mosquitto(folder, config=config, port=address.service_port) as broker:
         process, clients = psutil.Process(broker.process.pid), []
         memory, seconds = process.memory_info().rss, sum(process.cpu_times()[:2])

@@ -7,6 +7,7 @@ import click
 
 from cloud_trainer.commands.root import main
 from cloud_trainer.commands.state import state_options
+from wattsift_proto.errors import UserError
 
 if TYPE_CHECKING:
     from cloud_trainer.fleet.state import FleetState
@@ -25,10 +26,26 @@ def backup(state: "FleetState", out: Path) -> None:
 
 @main.command()
 @click.argument("folder", metavar="BACKUP", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--journal",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The fleet's latest journal.jsonl. By default, the one in the state folder.",
+)
+@click.option("--no-journal", is_flag=True, help="It is lost: undo the revocations and erasures made since the backup.")
 @state_options
-def restore(state: "FleetState", folder: Path) -> None:
-    """Fill a new state folder and database from a backup. Gateways then resend the last 30 days."""
+def restore(state: "FleetState", folder: Path, journal: Path | None, no_journal: bool) -> None:
+    """Fill a new database from a backup, keeping later revocations. Gateways then resend the last 30 days."""
     from cloud_trainer.fleet import backup
+    from cloud_trainer.fleet.journal import JOURNAL_FILE
 
-    backup.restore(folder, state)
-    click.echo(f"Restored to {state.folder}. Repeat any revocation, erasure or register change made since the backup.")
+    journal = journal or state.folder / JOURNAL_FILE
+    if not (journal.exists() or no_journal):
+        raise UserError(
+            "a backup alone would let back in whatever was revoked or erased since: give the old state folder's "
+            f"{JOURNAL_FILE} with --journal, or --no-journal if it is lost"
+        )
+    found = journal if journal.exists() else None
+    backup.restore(folder, state, found)
+    lost = "" if found else "revocation, key rotation, erasure or "
+    click.echo(f"Restored to {state.folder}. Repeat any {lost}change to the register made since the backup.")
+    click.echo("Gateways keep the models that they run until the next rollout.")

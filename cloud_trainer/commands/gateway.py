@@ -49,12 +49,14 @@ def add(
     """Write all that a gateway needs: its configuration, its certificate and the keys that it trusts."""
     from cloud_trainer.fleet.enrolment.broker import broker_address
     from cloud_trainer.fleet.enrolment.gateways import NewGateway, add_gateways
-    from cloud_trainer.fleet.enrolment.listed import read_gateways
+    from cloud_trainer.fleet.state import TIMEZONE
     from cloud_trainer.progress import terminal_progress
 
     if name is not None and table is None:
         new = [NewGateway(name, out, group, options.timezone)]
     elif table is not None and name is None:
+        from cloud_trainer.fleet.enrolment.listed import read_gateways
+
         new = read_gateways(table, options, out, group)
     else:
         raise click.UsageError("Give either NAME or --from CSV.")
@@ -63,8 +65,14 @@ def add(
     click.echo(
         f"Enrolled {name or f'{len(new):,} gateways'} in {out}. The files hold a secret key: move them with care."
     )
-    if any(each.timezone is None for each in new):
-        click.echo(f"Time zone: {state.timezone.key}, the utility's. For a site elsewhere, change it in agent.toml.")
+    utility_zone, site_zones = state.setting(TIMEZONE), [each.timezone for each in new]
+    if None in site_zones and utility_zone:
+        click.echo(f"Time zone: {utility_zone}, the utility's. For a site elsewhere, change it in agent.toml.")
+    elif None in site_zones:
+        click.echo("No --timezone was given. The agent will not start until `timezone` is set in agent.toml.")
+    if not utility_zone and (first := next(filter(None, site_zones), None)):
+        state.set_timezone(first)
+        click.echo(f"The utility's time zone is now {first} too. `wattsift serve --timezone` changes it.")
     if not broker_url and broker_address(state).host == "localhost":
         click.echo("They name a broker on this machine. For real sites, first run `wattsift broker --host NAME`.")
 
@@ -75,7 +83,7 @@ def add(
 @state_options
 def list_(state: "FleetState", group: str | None, as_json: bool) -> None:
     """Show each gateway's group, state and certificate."""
-    from cloud_trainer.fleet.enrolment.gateways import list_gateways
+    from cloud_trainer.fleet.roster import list_gateways
 
     found, zone = list_gateways(state, group), state.timezone
     if as_json:
@@ -116,7 +124,7 @@ def revoke(state: "FleetState", names: tuple[str, ...]) -> None:
 @state_options
 def group(state: "FleetState", names: tuple[str, ...], group_name: str | None, clear: bool) -> None:
     """Put gateways in a group, for staged rollouts."""
-    from cloud_trainer.fleet.enrolment.gateways import set_group
+    from cloud_trainer.fleet.roster import set_group
 
     if clear == (group_name is not None):
         raise click.UsageError("Give either --set GROUP or --clear.")
@@ -142,7 +150,7 @@ def replace(state: "FleetState", old: str, new: str, at: datetime | None) -> Non
 @state_options
 def resend(state: "FleetState", names: tuple[str, ...], since: datetime | None) -> None:
     """Ask gateways, by default all, to send their results again."""
-    from cloud_trainer.fleet.backup import request_resend
+    from cloud_trainer.fleet.roster import request_resend
 
     asked = request_resend(state, max(0, unix_time(since, state.timezone) or 0), names)
-    click.echo(f"Gateways to be asked, each when it is next online: {asked:,}.")
+    click.echo(f"Gateways to be asked, each when it is next heard from: {asked:,}.")

@@ -104,7 +104,8 @@ def _show(state: FleetState, rollout_id: int | None, as_json: bool = False) -> N
     click.echo(f"Rollout {shown.id} of {shown.release}: {shown.state.replace('_', ' ')}{reason}")
     click.echo(f"{shown.running} of {sum(shown.gateways.values())} gateways run it now.\n")
     for stage in shown.stages:
-        click.echo(f"  {stage.name:<16}{', '.join(f'{count} {word}' for word, count in stage.gateways.items()) or '-'}")
+        counts = ", ".join(f"{count} {word.replace('_', ' ')}" for word, count in stage.gateways.items())
+        click.echo(f"  {stage.name:<16}{counts or '-'}")
     click.echo()
     for note in shown.notes:
         click.echo(f"  {note.gateway} {note.status}  {printable(note.detail)}".rstrip())

@@ -40,7 +40,7 @@ def broker_options(command: Callable[..., None]) -> Callable[..., None]:
     "--timezone",
     envvar="WATTSIFT_TIMEZONE",
     show_envvar=True,
-    help="The utility's zone, at first UTC. It is remembered.",
+    help="The utility's zone, by default its first gateway's. It is remembered.",
 )
 @click.option(
     "--keep-days",
@@ -66,7 +66,7 @@ def serve(state: "FleetState", broker_url: str | None, timezone: str | None, kee
         set_keep_days(state, keep_days)
     if not broker_url:
         click.echo(f"Results arrive through the broker at {broker.url}. This starts it: {ensure_broker(state)}")
-    with running_service(state, broker, listener) as service:
+    with running_service(state, broker, listener, own_broker=not broker_url) as service:
         click.echo(f"The dashboard is at {service.url}")
         if not has_accounts(state):
             click.echo(f"There is no account yet. This link logs in once: {service.url}{login_link(state)}")
@@ -83,7 +83,8 @@ def collect(state: "FleetState", broker_url: str | None) -> None:
     from cloud_trainer.fleet.housekeeping import Summariser
 
     stopped = _start_daemon()
-    with Collector(state, service_link(state, broker_url)) as collector, Summariser(state, collector):
+    collector = Collector(state, service_link(state, broker_url), own_broker=not broker_url)
+    with collector, Summariser(state, collector):
         stopped.wait()
 
 

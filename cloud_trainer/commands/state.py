@@ -28,13 +28,17 @@ def state_options(command: Callable[..., Any]) -> Callable[..., Any]:
         envvar="WATTSIFT_DATABASE",
         show_envvar=True,
         metavar="URL",
-        help="postgresql://USER@HOST/NAME. By default, an SQLite file in the state folder.",
+        help="postgresql://USER@HOST/NAME. It is remembered. At first, an SQLite file in the state folder.",
     )
     @functools.wraps(command)
     def with_state(*arguments: Any, state_folder: Path, database_url: str | None, **options: Any) -> Any:
+        from cloud_trainer.fleet.journal import keep_journal
         from cloud_trainer.fleet.state import open_state
 
         with closing(open_state(state_folder, database_url)) as state:
-            return command(*arguments, state=state, **options)
+            keep_journal(state)
+            result = command(*arguments, state=state, **options)
+            keep_journal(state)
+            return result
 
     return with_state

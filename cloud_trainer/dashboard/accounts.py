@@ -3,6 +3,7 @@
 import threading
 import time
 import unicodedata
+from contextlib import suppress
 
 import sqlalchemy as sa
 from argon2 import PasswordHasher
@@ -12,6 +13,7 @@ from cloud_trainer.dashboard.credentials import LINK_S, NAME, SESSION_S, Kind, P
 from cloud_trainer.dashboard.errors import Forbidden, NotFound, TooManyAttempts
 from cloud_trainer.dashboard.tables import accounts, credentials, login_attempts
 from cloud_trainer.fleet.database.statements import audit, take_turn
+from cloud_trainer.fleet.journal import Change, record
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.base import digest
 from wattsift_proto.errors import UserError
@@ -22,6 +24,7 @@ ATTEMPT_MINUTES = 15
 # The tight limit is on a name and an address together, so that one stranger cannot lock a person out.
 MAX_FAILURES_OF_PAIR = 5
 MAX_FAILURES_OF_EITHER = 50
+NO_PASSWORD = ""
 
 _HASHER = PasswordHasher()
 _HASHING = threading.Semaphore(2)  # each hash takes 64 MB
@@ -62,6 +65,7 @@ def set_password(state: FleetState, name: str, password: str, actor: str | None 
     with state.write() as connection:
         _change(connection, name, accounts.update().values(password_hash=password_hash))
         connection.execute(login_attempts.delete().where(login_attempts.c.name_digest == digest(name.encode())))
+        record(connection, Change.ACCOUNT, name=name, values={"password_hash": NO_PASSWORD})
         audit(connection, actor, "password changed", name)
 
 
@@ -69,6 +73,7 @@ def set_role(state: FleetState, name: str, role: Role, actor: str | None = None)
     name = canonical(name)
     with state.write() as connection:
         _change(connection, name, accounts.update().values(role=role.value))
+        record(connection, Change.ACCOUNT, name=name, values={"role": role.value})
         audit(connection, actor, "role changed", name, role=role.value)
 
 
@@ -76,7 +81,14 @@ def remove_account(state: FleetState, name: str, actor: str | None = None) -> No
     name = canonical(name)
     with state.write() as connection:
         _change(connection, name, accounts.delete())
+        record(connection, Change.ACCOUNT, name=name, values=None)
         audit(connection, actor, "user removed", name)
+
+
+def change_account_again(connection: sa.Connection, name: str, values: dict[str, str] | None) -> None:
+    """After a restore. The journal holds no password, so an account whose password changed has none until it is set."""
+    with suppress(NotFound):
+        _change(connection, name, accounts.update().values(values) if values else accounts.delete())
 
 
 def log_in(state: FleetState, name: str, password: str, address: str) -> str:
@@ -95,7 +107,7 @@ def check_password(state: FleetState, name: str, password: str, address: str) ->
         _count_attempt(connection, **attempt)
         named = sa.select(accounts).where(accounts.c.name == name)
         account = connection.execute(named).first() if NAME.fullmatch(name) else None
-    if not _matches(account.password_hash if account else None, password) or account is None:
+    if not _matches(account.password_hash if account else NO_PASSWORD, password) or account is None:
         raise Forbidden("the name or the password is wrong")
     with state.write() as connection:
         connection.execute(login_attempts.delete().filter_by(**attempt))
@@ -131,9 +143,9 @@ def _new_hash(password: str) -> str:
         return _HASHER.hash(unicodedata.normalize("NFKC", password))
 
 
-def _matches(password_hash: str | None, password: str) -> bool:
+def _matches(password_hash: str, password: str) -> bool:
     with _HASHING:
-        if password_hash is None:
+        if password_hash == NO_PASSWORD:
             _HASHER.hash(password)
             return False
         try:

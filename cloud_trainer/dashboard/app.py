@@ -15,13 +15,13 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
 
-from cloud_trainer.dashboard.background import repeating
+from cloud_trainer.dashboard.background import in_background
 from cloud_trainer.dashboard.gateway_alerts import update_gateway_alerts
 from cloud_trainer.dashboard.middleware import Protection
 from cloud_trainer.dashboard.queries.candidates import LoadCache
 from cloud_trainer.dashboard.queries.common import Answer
 from cloud_trainer.dashboard.queries.events import verify_due_events
-from cloud_trainer.dashboard.rendering import render
+from cloud_trainer.dashboard.rendering import compile_templates, render
 from cloud_trainer.dashboard.retraining import Retrainer
 from cloud_trainer.dashboard.routes import (
     alerts,
@@ -62,7 +62,7 @@ def create_app(state: FleetState, problems: Callable[[], list[str]] = list) -> F
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with repeating(chores):
+        with in_background(once=[loads.read_ahead, compile_templates], repeating=chores):
             yield
 
     app = FastAPI(

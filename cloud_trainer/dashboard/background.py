@@ -4,19 +4,22 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 EVERY_S = 5
 STOP_PATIENCE_S = 5
+
+Chore = Callable[[], None]
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def repeating(chores: Sequence[Callable[[], None]]) -> Iterator[None]:
+def in_background(once: Sequence[Chore], repeating: Sequence[Chore]) -> Iterator[None]:
     """Each on a thread of its own, so that a slow webhook holds up nothing else."""
     stop = threading.Event()
 
-    def repeat(chore: Callable[[], None]) -> None:
+    def repeat(chore: Chore) -> None:
         failing = False
         while not stop.wait(EVERY_S):
             try:
@@ -27,7 +30,8 @@ def repeating(chores: Sequence[Callable[[], None]]) -> Iterator[None]:
                     log.exception("A background job of the dashboard failed, and will be tried until it works")
                 failing = True
 
-    threads = [threading.Thread(target=repeat, args=[chore], name="dashboard", daemon=True) for chore in chores]
+    jobs = [*once, *(partial(repeat, chore) for chore in repeating)]
+    threads = [threading.Thread(target=job, name="dashboard", daemon=True) for job in jobs]
     for thread in threads:
         thread.start()
     try:

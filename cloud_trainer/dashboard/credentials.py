@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from cloud_trainer.dashboard.errors import NotFound
 from cloud_trainer.dashboard.tables import credentials
 from cloud_trainer.fleet.database.statements import audit
+from cloud_trainer.fleet.journal import Change, record
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.base import digest
 from wattsift_proto.errors import UserError
@@ -85,7 +86,7 @@ def add_token(state: FleetState, name: str, role: Role, days: int, actor: str | 
     if not 1 <= days <= MAX_TOKEN_DAYS:
         raise UserError(f"a token can last 1 to {MAX_TOKEN_DAYS:,} days")
     with state.write() as connection:
-        if connection.scalar(sa.select(credentials.c.name).where(live_tokens(), credentials.c.name == name)):
+        if connection.scalar(sa.select(credentials.c.name).where(live(Kind.TOKEN), credentials.c.name == name)):
             raise UserError(f"there is already a token called {name!r}: revoke it, or choose another name")
         audit(connection, actor, "token added", name, role=role.value)
         return issue(connection, Kind.TOKEN, Person(name, role), days * 86_400)
@@ -93,18 +94,21 @@ def add_token(state: FleetState, name: str, role: Role, days: int, actor: str | 
 
 def revoke_token(state: FleetState, name: str, actor: str | None = None) -> None:
     with state.write() as connection:
-        if not connection.execute(credentials.delete().where(live_tokens(), credentials.c.name == name)).rowcount:
+        found = connection.scalar(sa.select(credentials.c.digest).where(live(Kind.TOKEN), credentials.c.name == name))
+        if found is None:
             raise NotFound(f"there is no token called {name!r}")
+        end_credential(connection, found)
+        record(connection, Change.TOKEN, secret_digest=found)
         audit(connection, actor, "token revoked", name)
 
 
-def live_tokens() -> sa.ColumnElement[bool]:
-    return _live(Kind.TOKEN)
+def end_credential(connection: sa.Connection, secret_digest: str) -> None:
+    connection.execute(credentials.delete().filter_by(digest=secret_digest))
 
 
-def _live(kind: Kind) -> sa.ColumnElement[bool]:
+def live(kind: Kind) -> sa.ColumnElement[bool]:
     return (credentials.c.kind == kind.value) & (credentials.c.expires_at > int(time.time()))
 
 
 def _valid(kind: Kind, secret: str) -> sa.ColumnElement[bool]:
-    return (credentials.c.digest == digest(secret.encode())) & _live(kind)
+    return (credentials.c.digest == digest(secret.encode())) & live(kind)

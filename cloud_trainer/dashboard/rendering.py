@@ -15,6 +15,7 @@ from cloud_trainer.dashboard.charts import figures
 from cloud_trainer.dashboard.formats import FILTERS
 from cloud_trainer.dashboard.queries.alerts import count_open
 from cloud_trainer.dashboard.queries.common import Answer
+from cloud_trainer.fleet.state import TIMEZONE
 from cloud_trainer.reports.colours import series_colour
 from cloud_trainer.reports.tables import write_csv
 
@@ -36,6 +37,12 @@ class CsvResponse(Response):
     media_type = "text/csv"
 
 
+def compile_templates() -> None:
+    """Ahead of the first visit to each page."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
     """Adds what the frame around every page shows."""
 
@@ -51,7 +58,7 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
         state = request.app.state.fleet
         with state.read() as connection:
             frame["open_alerts"] = count_open(connection)
-        frame["timezone"] = state.timezone.key
+        frame["timezone"] = state.setting(TIMEZONE)
         frame["problems"] = request.app.state.problems()
         frame["csrf_token"] = csrf_token(request.cookies.get(SESSION_COOKIE, ""))
     return HTMLResponse(_TEMPLATES.get_template(template).render(frame | context), status)

@@ -78,7 +78,7 @@ def retrain(state: FleetState, order: RetrainingOrder, actor: str, progress: Pro
     options = SegmentOptions(**order.model_dump())
     training = train_on_synced(state, options, progress=lambda doing, share: progress(doing, 0.9 * share))
     progress("Signing the release", 0.9)
-    with tempfile.TemporaryDirectory(dir=state.folder) as draft:
+    with tempfile.TemporaryDirectory(prefix=".retraining-", dir=state.folder) as draft:
         write_results(training, Path(draft))
         report = Path(draft) / "report.html"
         models, reports = over_current_release(

@@ -5,82 +5,82 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from cloud_trainer.fleet.database.bulk import among
+from cloud_trainer.dashboard.tables import credentials
 from cloud_trainer.fleet.database.copying import copy_database
-from cloud_trainer.fleet.database.statements import audit, write_setting
-from cloud_trainer.fleet.database.tables import gateways, households
-from cloud_trainer.fleet.enrolment.broker import broker_address, configure_broker
-from cloud_trainer.fleet.enrolment.gateways import check_known
-from cloud_trainer.fleet.placing import RESEND_SINCE, lock_gateways
-from cloud_trainer.fleet.state import SQLITE_FILE, FleetState, open_state
+from cloud_trainer.fleet.database.statements import audit
+from cloud_trainer.fleet.database.tables import gateways, households, settings
+from cloud_trainer.fleet.journal import JOURNAL_FILE, Lines, keep_journal, merge_journal, read_journal
+from cloud_trainer.fleet.roster import request_resend
+from cloud_trainer.fleet.state import DATABASE_FILE, SQLITE_FILE, FleetState, open_state
 from wattsift_proto.errors import UserError
 from wattsift_proto.files import write_atomically
 
 BACKUP_VERSION = 1
 MANIFEST = "backup.json"
 # The broker's folder is made afresh on a restore, and what was in its queues is sent again.
-_NOT_COPIED = {SQLITE_FILE, f"{SQLITE_FILE}-wal", f"{SQLITE_FILE}-shm", "service.lock", "broker", MANIFEST}
+_NOT_COPIED = {"broker", "service.lock", DATABASE_FILE, MANIFEST, *(SQLITE_FILE + end for end in ("", "-wal", "-shm"))}
+# The keys that never change, each with the setting which shows that the fleet has it.
+_LASTING_KEYS = {
+    "tls/authority.pem": "authority_fingerprint",
+    "tls/service.pem": "service_fingerprint",
+    "keys/server.key": "server_key",
+}
 
 
 def back_up(state: FleetState, out: Path) -> None:
-    """Writes a private folder, whole or not at all, with the keys, the releases and one moment of the database."""
+    """Writes a private folder, whole or not at all, with the keys, the journal and one moment of the database."""
     if out.exists():
         raise UserError(f"{out}: it exists already; give each backup a new folder")
     if out.resolve().is_relative_to(state.folder.resolve()):
         raise UserError(f"{out}: keep a backup outside the state folder")
+    if not _has_rows(state, gateways, settings):
+        raise UserError(f"{state.folder}: there is no fleet here to back up; give its folder with --state")
+    for name, setting in _LASTING_KEYS.items():
+        if state.setting(setting) and not (state.folder / name).exists():
+            raise UserError(f"{state.folder / name}: this fleet's key is not here; give its folder with --state")
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".wattsift-", dir=out.parent) as scratch:
         draft = Path(scratch, "backup")
         with closing(open_state(draft)) as copy:
             copy_database(state.engine, copy.engine)
+        merge_journal(state, {})
         _copy_files(state.folder, draft)
-        (draft / MANIFEST).write_text(json.dumps({"version": BACKUP_VERSION, "time": int(time.time())}))
+        write_atomically(draft / MANIFEST, json.dumps({"version": BACKUP_VERSION, "time": int(time.time())}).encode())
         draft.rename(out)
 
 
-def restore(backup: Path, state: FleetState) -> None:
-    """Fill an unused state from a backup, and ask the gateways for all the results that they still keep."""
+def restore(backup: Path, state: FleetState, journal: Path | None) -> None:
+    """Fill an unused database from a backup, repeat what the `journal` has gained since, and ask for results again.
+
+    Gateways keep the models that they run, and everyone must log in again.
+    """
+    # These load cryptography and NumPy, which a backup need not wait for.
+    from cloud_trainer.fleet.enrolment.broker import broker_address, configure_broker
+    from cloud_trainer.fleet.updates.rollouts import hold_fleet
+
     _check_backup(backup)
-    with state.read() as connection:
-        used = any(connection.scalar(sa.select(sa.exists(table.select()))) for table in (gateways, households))
-    if used:
-        raise UserError(f"{state.engine.url}: this database is in use; restore to a new --state or --database")
-    for theirs in _files(backup):
-        ours = state.folder / theirs.relative_to(backup)
-        if ours.exists() and ours.read_bytes() != theirs.read_bytes():
-            raise UserError(f"{ours}: this may be another fleet's key; restore to a new --state")
+    later = _later_journal(backup, journal)
+    _check_unused(backup, state)
     with tempfile.TemporaryDirectory(prefix=".wattsift-", dir=state.folder) as scratch:
         shutil.copy(backup / SQLITE_FILE, scratch)  # opening may upgrade it, and the backup must stay as it is
         with closing(open_state(Path(scratch))) as source:
             with source.write() as connection:
                 connection.execute(gateways.update().values(online=False))
+                connection.execute(credentials.delete().where(credentials.c.kind != "token"))
+                hold_fleet(connection)
                 audit(connection, None, "restore", backup.name)
             request_resend(source, 0)
+            merge_journal(state, later)
             _copy_files(backup, state.folder)
             copy_database(source.engine, state.engine)
+    keep_journal(state)
     configure_broker(state, broker_address(state))
-
-
-def request_resend(state: FleetState, since: int, names: Collection[str] = ()) -> int:
-    """Ask these gateways, or all, to send their results again as each comes online. Gives their number."""
-    with state.write() as connection:
-        check_known(connection, names)
-        if not names:
-            names = connection.scalars(sa.select(gateways.c.name)).all()
-            write_setting(connection, RESEND_SINCE, since)
-        asked = set(names) - lock_gateways(connection, names)
-        earliest = sa.case((gateways.c.resend_since < since, gateways.c.resend_since), else_=since)
-        connection.execute(
-            gateways.update().where(among(connection, gateways.c.name, asked)).values(resend_since=earliest)
-        )
-        audit(connection, None, "request resend", f"{len(asked)} gateways", since=since)
-    return len(asked)
 
 
 def _check_backup(backup: Path) -> None:
@@ -97,6 +97,30 @@ def _check_backup(backup: Path) -> None:
         raise UserError(f"{backup}: its database is damaged; use another backup")
 
 
+def _later_journal(backup: Path, journal: Path | None) -> Lines:
+    theirs = read_journal(backup / JOURNAL_FILE)
+    later = read_journal(journal) if journal else theirs
+    if theirs.keys() - later.keys():
+        raise UserError(f"{journal}: this journal is older than the backup, or is another fleet's")
+    return later
+
+
+def _check_unused(backup: Path, state: FleetState) -> None:
+    for name in _LASTING_KEYS:
+        ours, theirs = state.folder / name, backup / name
+        if ours.exists() and theirs.exists() and ours.read_bytes() != theirs.read_bytes():
+            raise UserError(f"{ours}: this is another fleet's key; restore to a new --state")
+    # In the fleet's own folder, any command fills a new database with the journal's gateways.
+    is_own_folder = (state.folder / "tls" / "authority.pem").exists() and (backup / "tls" / "authority.pem").exists()
+    if _has_rows(state, households) or (_has_rows(state, gateways) and not is_own_folder):
+        raise UserError(f"{state.engine.url}: this database is in use; restore to a new --state or --database")
+
+
+def _has_rows(state: FleetState, *tables: sa.Table) -> bool:
+    with state.read() as connection:
+        return any(connection.scalar(sa.select(sa.exists(table.select()))) for table in tables)
+
+
 def _files(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
         if path.name not in _NOT_COPIED and not path.name.startswith("."):
@@ -104,7 +128,8 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _copy_files(source: Path, target: Path) -> None:
+    """A file that is there already is the newer, such as the release key after a rotation."""
     for path in _files(source):
-        copy = target / path.relative_to(source)
-        copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(copy, path.read_bytes(), secret=True)
+        if not (copy := target / path.relative_to(source)).exists():
+            copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(copy, path.read_bytes(), secret=True)

@@ -5,7 +5,6 @@ import time
 
 from cloud_trainer.fleet.collector.batches import Collector
 from cloud_trainer.fleet.collector.health import mark_silent_offline
-from cloud_trainer.fleet.enrolment.broker import write_access
 from cloud_trainer.fleet.retention import prune
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.fleet.summaries import refresh_some
@@ -43,7 +42,6 @@ class Housekeeper(Worker):
 
     def step(self) -> None:
         mark_silent_offline(self._state, time.time())
-        write_access(self._state)  # a gateway may have been revoked from another machine
         if time.monotonic() - self._pruned_at > PRUNE_EVERY_S:
             prune(self._state, time.time(), self.stopping.is_set)
             self._pruned_at = time.monotonic()

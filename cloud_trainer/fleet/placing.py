@@ -12,16 +12,13 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from cloud_trainer.fleet.database.bulk import among, put_rows
-from cloud_trainer.fleet.database.statements import insert_missing, read_setting
-from cloud_trainer.fleet.database.tables import gateways, households, placements
+from cloud_trainer.fleet.database.tables import households, placements
 from cloud_trainer.fleet.history import END_OF_TIME
 from wattsift_proto.codec import BadMessage
 from wattsift_proto.limits import MAX_HOUSEHOLDS_PER_GATEWAY
 
 # Names stay when meters are replaced, so a gateway comes to have more of them than households.
 MAX_NAMES_PER_GATEWAY = 4 * MAX_HOUSEHOLDS_PER_GATEWAY
-RESEND_SINCE = "resend_since"
-"""A setting, after a restore: what to ask for from gateways that were enrolled after the backup."""
 
 Source = tuple[str, str]
 """A gateway, and its name for a household."""
@@ -40,17 +37,6 @@ class Household:
     id: int
     segment: int
     scored_on: date | None
-
-
-def lock_gateways(connection: sa.Connection, names: Collection[str]) -> set[str]:
-    """Gives those that are revoked. An unknown one is added: the broker vouches for it, as after a restore."""
-    query = sa.select(*gateways.c["name", "revoked_at"]).where(among(connection, gateways.c.name, names))
-    # Adding waits for whoever adds the same name, so it must come before any lock is held.
-    if missing := set(names).difference(connection.scalars(query).all()):
-        since = read_setting(connection, RESEND_SINCE)
-        insert_missing(connection, gateways, [{"name": name, "resend_since": since} for name in sorted(missing)])
-    rows = connection.execute(query.order_by(gateways.c.name).with_for_update(key_share=True)).all()
-    return {name for name, revoked_at in rows if revoked_at is not None}
 
 
 def lock_households(connection: sa.Connection, ids: Collection[int]) -> dict[int, Household]:

@@ -10,13 +10,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from cloud_trainer.dashboard.app import create_app
 from cloud_trainer.fleet.collector.batches import Collector
 from cloud_trainer.fleet.collector.control import Control
+from cloud_trainer.fleet.doorkeeper import Doorkeeper
 from cloud_trainer.fleet.housekeeping import Housekeeper, Summariser
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.broker import BrokerSettings, is_loopback
@@ -58,13 +61,16 @@ class Service:
 
 
 @contextmanager
-def running_service(state: FleetState, broker: BrokerSettings, listener: Listener) -> Iterator[Service]:
+def running_service(
+    state: FleetState, broker: BrokerSettings, listener: Listener, *, own_broker: bool = False
+) -> Iterator[Service]:
     """The dashboard answers from the start of the block, whether or not the broker does."""
     with ExitStack() as stack:
         session = stack.enter_context(_sole_service(state))
         port = stack.enter_context(_listen(listener))
-        collector, control = Collector(state, broker, session), Control(state, broker)
-        workers = (collector, control, Summariser(state, collector), Housekeeper(state))
+        collector, control = Collector(state, broker, session, own_broker=own_broker), Control(state, broker)
+        chores = Summariser(state, collector), Housekeeper(state), Doorkeeper(state, control.link)
+        workers = collector, control, *chores
 
         def problems() -> list[str]:
             found = [worker.problem for worker in workers]
@@ -110,14 +116,14 @@ def _listen(listener: Listener) -> socket.socket:
 @contextmanager
 def _web_server(app: ASGIApp, port: socket.socket, listener: Listener) -> Iterator[None]:
     config = uvicorn.Config(
-        app,
+        _trusting_last_hop(app) if listener.behind_proxy else app,
         log_config=None,
         log_level="warning",
         access_log=False,  # login links are in paths
         server_header=False,
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,
-        forwarded_allow_ips="*" if listener.behind_proxy else None,
+        proxy_headers=not listener.behind_proxy,  # from loopback alone
         timeout_graceful_shutdown=SHUTDOWN_PATIENCE_S,
     )
     try:
@@ -136,6 +142,16 @@ def _web_server(app: ASGIApp, port: socket.socket, listener: Listener) -> Iterat
     finally:
         server.should_exit = True
         thread.join()
+
+
+def _trusting_last_hop(app: ASGIApp) -> ASGIApp:
+    """Trusting every address, uvicorn would believe the first in X-Forwarded-For, which the visitor can write."""
+
+    async def forwarded(scope: Any, receive: Any, send: Any) -> None:
+        proxy = scope["client"][0] if scope.get("client") else []
+        await ProxyHeadersMiddleware(app, trusted_hosts=proxy)(scope, receive, send)  # type: ignore[arg-type]
+
+    return forwarded
 
 
 def _url(listener: Listener, port: int) -> str:

@@ -13,8 +13,11 @@ from cloud_trainer.fleet.database.statements import read_setting, write_setting
 from cloud_trainer.fleet.database.tables import household_summaries
 from cloud_trainer.fleet.ledger.staleness import mark_stale
 from wattsift_proto.errors import UserError
+from wattsift_proto.files import write_atomically
 
 SQLITE_FILE = "fleet.db"
+DATABASE_FILE = "database-url"
+TIMEZONE = "timezone"
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,12 @@ class FleetState:
     @property
     def timezone(self) -> ZoneInfo:
         """The utility's zone, in which pages show times and profiles are kept."""
-        return ZoneInfo(self.setting("timezone", "UTC"))
+        return ZoneInfo(self.setting(TIMEZONE, "UTC"))
 
     def set_timezone(self, name: str) -> None:
         with self.write() as connection:
-            if checked_timezone(name) != read_setting(connection, "timezone", "UTC"):
-                write_setting(connection, "timezone", name)
+            if checked_timezone(name) != read_setting(connection, TIMEZONE):
+                write_setting(connection, TIMEZONE, name)
                 summarised = connection.scalars(sa.select(household_summaries.c.household_id))
                 mark_stale(connection, dict.fromkeys(summarised, 0))
 
@@ -51,11 +54,24 @@ class FleetState:
 
 
 def open_state(folder: Path, database_url: str | None = None) -> FleetState:
-    """Creates or upgrades what is missing. Without a URL the database is an SQLite file in the folder."""
+    """Creates or upgrades what is missing. The database is the folder's last one, and at first an SQLite file in it.
+
+    Were it not remembered, a forgotten --database would start an empty fleet on the real one's keys.
+    """
     folder = folder.absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    url = database_url or sa.URL.create("sqlite", database=str(folder / SQLITE_FILE)).render_as_string()
-    return FleetState(folder, open_database(url))
+    memo = folder / DATABASE_FILE
+    remembered = memo.read_text(encoding="utf-8").strip() if memo.exists() else None
+    own_file = sa.URL.create("sqlite", database=str(folder / SQLITE_FILE)).render_as_string()
+    engine = open_database(database_url or remembered or own_file)
+    if database_url and (address := _without_password(engine.url)) != remembered:
+        write_atomically(memo, f"{address}\n".encode(), secret=True)
+    return FleetState(folder, engine)
+
+
+def _without_password(url: sa.URL) -> str:
+    query = url.difference_update_query(["password", "sslpassword"]).query
+    return sa.URL.create(url.drivername, url.username, None, url.host, url.port, url.database, query).render_as_string()
 
 
 def checked_timezone(name: str) -> str:

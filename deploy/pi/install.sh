@@ -69,6 +69,14 @@ add_login() {
   added+=("$1 $2 $3")
 }
 
+# A machine on UTC has usually never been told where it is, and UTC would put evenings in the wrong place.
+choose_timezone() {
+  [ -n "$timezone" ] || [ -z "$enrolment" ] || timezone=$(sed -n 's/^timezone = "\(.*\)"$/\1/p' "$enrolment/agent.toml")
+  [ -z "$timezone" ] || return 0
+  timezone=$(realpath --canonicalize-missing "$root/etc/localtime" | sed -n 's|.*/zoneinfo/||p')
+  [[ $timezone == */* && $timezone != Etc/* ]] || fail "give the site's time zone, such as --timezone Europe/London"
+}
+
 check_first() {
   [ -n "$root" ] || [ "$(id -u)" = 0 ] || fail "run this with sudo"
   [ "$(getconf LONG_BIT)" = 64 ] || fail "this system is 32-bit: install the 64-bit Raspberry Pi OS"
@@ -77,6 +85,7 @@ check_first() {
     fail "$enrolment: this is not a folder from 'wattsift gateway add'"
   [[ -z $timezone || ($timezone =~ ^[A-Za-z0-9/_+-]+$ && -f /usr/share/zoneinfo/$timezone) ]] ||
     fail "'$timezone' is not a time zone: give a name such as Europe/London"
+  [ -f "$config" ] || choose_timezone
   if [ -n "$keep_broker" ]; then
     [ $((${#added[@]} + ${#removed[@]})) = 0 ] || fail "with --keep-broker, logins are yours to manage"
   elif other=$(grep -lsE '^\s*(listener|port|password_file|acl_file|per_listener_settings)\s' --exclude=wattsift.conf \
@@ -180,8 +189,6 @@ write_config() {
   install -d -m 0750 "$etc"
   install -d -m 0700 "$root/var/lib/wattsift"
   if [ ! -f "$config" ]; then
-    [ -n "$timezone" ] || [ -z "$enrolment" ] || timezone=$(sed -n 's/^timezone = "\(.*\)"$/\1/p' "$enrolment/agent.toml")
-    [ -n "$timezone" ] || timezone=$(realpath /etc/localtime | sed 's|.*/zoneinfo/||')
     install -m 0600 "$here/agent.toml" "$config"
     sed -i "s|^timezone = .*|timezone = \"$timezone\"|; s|^data_dir = \"|&$root|" "$config"
     echo "The site's time zone is set to $timezone."

@@ -11,13 +11,15 @@ from cloud_trainer.fleet.state import SQLITE_FILE, open_state
 @pytest.fixture(scope="session")
 def migrated_file(tmp_path_factory):
     with closing(open_state(tmp_path_factory.mktemp("template"))) as template:
+        template.set_timezone("UTC")
         return template.folder / SQLITE_FILE
 
 
 @pytest.fixture(scope="session")
 def migrated_url(postgres, tmp_path_factory):
     url = postgres.new_database()
-    open_state(tmp_path_factory.mktemp("template"), url).close()
+    with closing(open_state(tmp_path_factory.mktemp("template"), url)) as template:
+        template.set_timezone("UTC")
     return url
 
 

@@ -8,6 +8,7 @@ from cryptography import x509
 from cloud_trainer.fleet.collector.batches import Collector
 from cloud_trainer.fleet.collector.control import Control
 from cloud_trainer.fleet.database.tables import certificates, households
+from cloud_trainer.fleet.doorkeeper import Doorkeeper
 from cloud_trainer.fleet.enrolment.authority import GATEWAY_LIFE, pem
 from cloud_trainer.fleet.enrolment.broker import BrokerAddress, broker_address, configure_broker, service_link
 from cloud_trainer.fleet.enrolment.gateways import NewGateway, add_gateway, add_gateways, revoke_gateways
@@ -28,7 +29,7 @@ def broker_log(state):
     address = BrokerAddress(port=free_port(), service_port=free_port())
     with (
         running_broker(configure_broker(state, address), address.service_port) as log,
-        Collector(state, service_link(state)),
+        Collector(state, service_link(state), own_broker=True),
     ):
         yield log
 
@@ -93,6 +94,22 @@ def test_a_revoked_gateway_is_silenced_at_once_and_cannot_connect_again(state, e
     assert len(results_of(state, "stolen/home").start) == 1
     assert not is_admitted(stolen)
     assert is_admitted(honest)
+
+
+@pytest.mark.parametrize("reissued", [False, True])
+def test_the_connection_of_a_revoked_certificate_is_ended(state, enrol, broker_log, tmp_path, monkeypatch, reissued):
+    monkeypatch.setattr("cloud_trainer.fleet.doorkeeper.RELOAD_S", 0)
+    old = enrol("gw1")
+    with FakeGateway(old) as gateway, FakeGateway(service_link(state), "service") as service:
+        if reissued:
+            add_gateways(state, [NewGateway("gw1", tmp_path / "again")], reissue=True)
+        else:
+            revoke_gateways(state, ["gw1"])
+        wait_for_reload(broker_log)
+        with Doorkeeper(state, service.link):
+            gateway.wait(lambda: not gateway.link.connected, "the gateway to be cut off")
+            wait_until(lambda: not rows(state, certificates, to_evict=True), "that to be recorded")
+    assert not is_admitted(old)
 
 
 def test_a_reflashed_gateway_gets_new_files_and_its_results_are_not_taken_for_duplicates(

@@ -8,12 +8,12 @@ import pytest
 import sqlalchemy as sa
 
 from cloud_trainer.fleet import worker
-from cloud_trainer.fleet.backup import request_resend
 from cloud_trainer.fleet.collector import batches
 from cloud_trainer.fleet.collector.batches import Collector
 from cloud_trainer.fleet.collector.control import Control
-from cloud_trainer.fleet.collector.health import SILENCE_S, mark_silent_offline
+from cloud_trainer.fleet.collector.health import SILENCE_S, Report, mark_silent_offline, store_health
 from cloud_trainer.fleet.database.tables import gateways, households, refusals
+from cloud_trainer.fleet.roster import request_resend
 from tests.support.fleet import FakeGateway, assert_totals_are_exact, batch_of, block, results_of, rows, whole_demand
 from tests.support.mosquitto import Mosquitto
 from tests.support.needs import wait_until
@@ -149,6 +149,23 @@ def test_health_is_recorded_and_a_last_will_keeps_the_figures(any_state, link):
             gateway.link.socket().shutdown(socket.SHUT_RDWR)
             wait_until(lambda: not row().online, "the last will")
     assert (row().outbox, row().rejected, row().refused) == (7, {"stale": 2}, 1)
+
+
+def test_a_gateway_that_drops_out_was_last_seen_then_and_not_at_its_last_report(state):
+    now = int(time.time())
+    store_health(state, [Report("gw1", Health(online=True, time=now - 3_000), retained=True)])
+    store_health(state, [Report("gw1", Health(online=False), retained=False)])
+    assert rows(state, gateways)[0].last_seen >= now
+
+
+def test_a_request_to_resend_is_not_spent_on_a_gateway_that_was_online_in_the_backup(state, link):
+    now = int(time.time())
+    then = {"gw1": now, "gw2": now - 3_000}
+    store_health(state, [Report(name, Health(online=True, time=then[name]), retained=True) for name in then])
+    request_resend(state, 0)
+    with Control(state, link):
+        wait_until(lambda: rows(state, gateways)[0].resend_since is None, "the request to gw1")
+    assert rows(state, gateways)[1].resend_since == 0
 
 
 def test_a_request_to_resend_waits_for_the_gateway_and_silence_takes_it_offline(state, link):

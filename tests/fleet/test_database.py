@@ -1,6 +1,7 @@
 import importlib
 import pkgutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -8,6 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import cloud_trainer
+from cloud_trainer.fleet.database.engine import MIGRATIONS, SCHEMA_VERSION
 from cloud_trainer.fleet.database.tables import metadata
 from cloud_trainer.fleet.state import SQLITE_FILE, open_state
 from wattsift_proto.errors import UserError
@@ -52,3 +54,15 @@ def test_a_database_that_cannot_be_opened_is_a_mistake_that_hides_the_password(t
     with pytest.raises(UserError) as mistake:
         open_state(tmp_path, url.format(port=free_port()))
     assert "hunter2" not in str(mistake.value)
+
+
+def test_the_folder_remembers_its_database_but_not_the_password(new_state):
+    first = new_state("postgresql")
+    open_state(first.folder, first.engine.url.set(password="hunter2").render_as_string(hide_password=False)).close()
+    with closing(open_state(first.folder)) as again:
+        assert again.engine.url == first.engine.url
+    assert not any(b"hunter2" in path.read_bytes() for path in first.folder.iterdir())
+
+
+def test_the_schemas_version_is_the_newest_migration():
+    assert max(int(path.name[:4]) for path in MIGRATIONS.glob("versions/*.py")) == SCHEMA_VERSION

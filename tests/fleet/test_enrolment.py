@@ -4,7 +4,7 @@ import time
 import pytest
 from cryptography import x509
 
-from cloud_trainer.fleet.database.tables import audit_log, gateways
+from cloud_trainer.fleet.database.tables import audit_log, gateways, settings
 from cloud_trainer.fleet.enrolment.authority import GATEWAY_LIFE, Authority, new_key, pem
 from cloud_trainer.fleet.enrolment.gateways import NewGateway, add_gateway, add_gateways, revoke_gateways
 from cloud_trainer.fleet.enrolment.identities import fleet_authority
@@ -14,6 +14,7 @@ from edge_agent.links.renewal import Renewal
 from tests.support.fleet import rows
 from wattsift_proto.codec import BadMessage, encode
 from wattsift_proto.config import load_config
+from wattsift_proto.errors import UserError
 from wattsift_proto.renewal import Certificate
 
 LATER = time.time() + 0.6 * GATEWAY_LIFE.total_seconds()
@@ -146,6 +147,14 @@ def test_a_gateway_keeps_its_certificate_unless_the_new_one_would_work(state, li
     assert link.certificate.read_bytes() == before
 
 
-def test_a_site_that_is_given_no_time_zone_is_told_which_it_gets(run, tmp_path):
-    assert "Time zone: UTC" in run("gateway", "add", "gw1", "--out", tmp_path / "gw1").output
-    assert "Time zone" not in run("gateway", "add", "gw2", "--out", tmp_path / "gw2", "--timezone", "Asia/Tokyo").output
+def test_a_site_gets_the_utilitys_time_zone_and_never_utc_by_default(run, state, tmp_path):
+    with state.write() as connection:
+        connection.execute(settings.delete())
+    assert "will not start" in run("gateway", "add", "gw1", "--out", tmp_path / "gw1").output
+    with pytest.raises(UserError, match="timezone"):
+        load_config(tmp_path / "gw1" / "agent.toml")
+
+    for name, zone in {"gw2": "Asia/Tokyo", "gw3": "Asia/Seoul"}.items():
+        run("gateway", "add", name, "--out", tmp_path / name, "--timezone", zone)
+    assert "Time zone: Asia/Tokyo" in run("gateway", "add", "gw4", "--out", tmp_path / "gw4").output
+    assert load_config(tmp_path / "gw4" / "agent.toml").timezone == state.timezone.key == "Asia/Tokyo"

@@ -1,6 +1,7 @@
 """The install script for a Pi, laying its files out under a folder around the environment that runs the tests."""
 
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -21,6 +22,8 @@ PI = Path(__file__).parents[2] / "deploy" / "pi"
 def root(tmp_path):
     (tmp_path / "root/opt/wattsift").mkdir(parents=True)
     (tmp_path / "root/opt/wattsift/current").symlink_to(BIN.parent)
+    (tmp_path / "root/etc").mkdir()
+    (tmp_path / "root/etc/localtime").symlink_to("/usr/share/zoneinfo/Europe/Paris")
     return tmp_path / "root"
 
 
@@ -103,7 +106,25 @@ def test_running_it_again_keeps_the_configuration_and_passwords_and_can_enrol(in
 )
 def test_a_mistake_changes_nothing(install, root, arguments, complaint):
     assert complaint in install(*arguments, status=2)
-    assert not (root / "etc").exists()
+    assert [path.name for path in (root / "etc").iterdir()] == ["localtime"]
+
+
+def test_the_zone_is_the_machines_unless_that_is_utc(install, root):
+    (root / "etc/localtime").rename(root / "paris")
+    (root / "etc/localtime").symlink_to("/usr/share/zoneinfo/Etc/UTC")
+    assert "--timezone" in install(status=2)
+    (root / "paris").rename(root / "etc/localtime")
+    install()
+    assert load_config(root / "etc/wattsift/agent.toml").timezone == "Europe/Paris"
+
+
+def test_systemd_finds_no_fault_in_the_unit(tmp_path):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd is not installed")
+    unit = tmp_path / "wattsift-agent.service"
+    unit.write_text((PI / unit.name).read_text().replace("/opt/wattsift/current/bin", str(BIN)))
+    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr
 
 
 def test_a_broker_that_someone_else_set_up_is_left_alone(install, root):

@@ -3,10 +3,13 @@ import ssl
 import httpx
 import pytest
 
+from cloud_trainer.dashboard.access import csrf_token
 from cloud_trainer.dashboard.accounts import login_link
+from cloud_trainer.dashboard.routes.login import LOGIN_COOKIE
+from cloud_trainer.dashboard.tables import login_attempts
 from cloud_trainer.fleet.enrolment.authority import Authority, key_pem, new_key, pem
 from cloud_trainer.fleet.service import Listener, running_service
-from tests.support.fleet import FakeGateway, batch_of, block
+from tests.support.fleet import FakeGateway, batch_of, block, rows
 from tests.support.mosquitto import Mosquitto
 from tests.support.needs import wait_until
 from wattsift_proto.broker import BrokerSettings
@@ -50,3 +53,13 @@ def test_the_dashboard_serves_tls(state, mosquitto, tmp_path):
     with running_service(state, BrokerSettings(url=mosquitto.url), Listener(port=0, certificate=file)) as service:
         assert httpx.get(f"{service.url}/healthz", verify=trust).json()["database"]
         assert service.url.startswith("https:")
+
+
+def test_behind_a_proxy_a_visitor_cannot_choose_the_address_that_limits_their_logins(state, mosquitto):
+    listener, forwarded = Listener(port=0, behind_proxy=True), {"X-Forwarded-For": "198.51.100.1, 192.0.2.7"}
+    with (
+        running_service(state, BrokerSettings(url=mosquitto.url), listener) as service,
+        httpx.Client(base_url=service.url, headers=forwarded, cookies={LOGIN_COOKIE: "any"}) as web,
+    ):
+        web.post("/login", data={"name": "ada", "password": "a guess", "csrf": csrf_token("any")})
+    assert [row.address for row in rows(state, login_attempts)] == ["192.0.2.7"]

@@ -126,7 +126,7 @@ class Chaos(ExitStack):
         self._kill_service()
         self.state.close()
         self.state = open_state(self.folder / "restored state")
-        restore(self.folder / "cloud backup", self.state)
+        restore(self.folder / "cloud backup", self.state, None)
         self._start_service()
 
     def back_up_card(self):

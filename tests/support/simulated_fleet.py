@@ -9,7 +9,8 @@ from wattsift_proto.config import load_config
 
 def enrol(state, folder, count, url="mqtt://127.0.0.1:1", group=lambda number: None, first=0):
     """Their configurations, by name."""
-    new = [NewGateway(f"gw{number:03}", folder / f"gw{number:03}", group(number)) for number in range(first, count)]
+    names = {number: f"gw{number:03}" for number in range(first, count)}
+    new = [NewGateway(name, folder / name, group(number), "UTC") for number, name in names.items()]
     add_gateways(state, new, url)
     return {each.name: load_config(each.folder / "agent.toml") for each in new}
 

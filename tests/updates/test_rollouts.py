@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from cloud_trainer.fleet.backup import back_up, restore
+from cloud_trainer.fleet.database.statements import upsert
 from cloud_trainer.fleet.database.tables import gateways
 from cloud_trainer.fleet.enrolment.gateways import revoke_gateways
 from cloud_trainer.fleet.register.importing import import_register
@@ -66,6 +68,15 @@ class Fleet:
         self.mark(self.offline, online=True)
         self.downlink += [(name, Down.ASSIGNMENT, self.retained[name]) for name in self.offline & self.retained.keys()]
         self.offline.clear()
+
+    def move_to(self, state):
+        """A new service starts, and gateways report to it only after its first moments."""
+        self.state, self.service = state, UpdateService(state, self._publish, lambda: self.now)
+        self.run(2)
+        for updater in self.updaters.values():
+            updater.connected()
+        self.mark(self.updaters, online=True)
+        self.run()
 
     def run(self, ticks=16):
         for _ in range(ticks):
@@ -313,6 +324,54 @@ def test_a_later_gateway_joins_the_release_and_an_abort_takes_everyone_back(flee
     rollouts.abort(fleet.state)
     fleet.run()
     assert len(fleet.on(fleet.old)) == 9
+    assert {word for stage in fleet.status.stages for word in stage.gateways} == {"taken_back"}
+
+
+@pytest.mark.parametrize("under_way", [False, True])
+def test_after_a_restore_gateways_keep_their_models_until_the_next_rollout(fleet, tmp_path, under_way):
+    north = QUICK.model_copy(update={"group": "north"})
+    if under_way:
+        fleet.roll_out(fleet.new, north, ticks=0)
+    back_up(fleet.state, tmp_path / "backup")
+    if under_way:
+        fleet.run()
+        rollouts.abort(fleet.state)
+    else:
+        fleet.roll_out(fleet.new, north)
+    fleet.grow(9)
+    fleet.run()
+    on_new = fleet.on(fleet.new)
+    assert len(on_new) == (0 if under_way else 5)
+
+    with closing(open_state(tmp_path / "restored")) as restored:
+        restore(tmp_path / "backup", restored, None)
+        fleet.move_to(restored)
+        assert fleet.on(fleet.new) == on_new
+        assert len([row for row in rows(restored, assignments) if row.held]) == (2 if under_way else 5)
+        assert fleet.status.state == ("paused" if under_way else "completed")
+        if under_way:
+            rollouts.resume(restored, now=fleet.now)
+            fleet.run()
+        else:
+            fleet.roll_out(fleet.old)
+        assert len(fleet.on(fleet.new)) == (4 if under_way else 0)
+
+
+def test_a_gateway_that_is_ahead_of_the_database_is_not_sent_back(fleet):
+    before = [row._asdict() for row in rows(fleet.state, assignments)]
+    fleet.roll_out(fleet.new)
+    with fleet.state.write() as connection:
+        upsert(connection, assignments, before)
+    fleet.move_to(fleet.state)
+    assert len(fleet.on(fleet.new)) == 8
+
+
+def test_a_revoked_gateway_is_neither_heard_nor_served(fleet):
+    revoke_gateways(fleet.state, ["gw000"])
+    fleet.service.receive("gw000", Up.FETCH, encode(Fetch(bundle=fleet.old.digest, offset=0)))
+    assert not fleet.downlink
+    fleet.say("gw000", fleet.old, "refused", "forged")
+    assert rows(fleet.state, assignments)[0].trouble is None
 
 
 def test_a_reflashed_gateway_gets_its_model_again(fleet):

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cloud_trainer.dashboard.accounts import list_accounts
-from cloud_trainer.dashboard.credentials import Role, live_tokens
+from cloud_trainer.dashboard.credentials import Kind, Role, live
 from cloud_trainer.dashboard.queries.common import Answer, Page, Paging, moment, read_page
 from cloud_trainer.dashboard.tables import credentials
 from cloud_trainer.dashboard.webhook import Webhook, read_webhook
@@ -37,7 +37,7 @@ class AuditEntry(Answer):
 def administration(state: FleetState) -> Administration:
     zone = state.timezone
     with state.read() as connection:
-        rows = connection.execute(sa.select(credentials).where(live_tokens()).order_by(credentials.c.name)).all()
+        rows = connection.execute(sa.select(credentials).where(live(Kind.TOKEN)).order_by(credentials.c.name)).all()
     tokens = [
         Token(name=row.name, role=row.role, expires_at=datetime.fromtimestamp(row.expires_at, zone)) for row in rows
     ]

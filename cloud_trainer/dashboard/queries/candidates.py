@@ -16,6 +16,7 @@ from cloud_trainer.programmes.window import Window
 
 QUICK_LOAD_S = 0.05
 RESTING_FACTOR = 100
+MAX_READ_AHEAD = 50_000  # households, at 8 kB each
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,13 @@ class LoadCache:
             if self._loads is None or (self._took_s < QUICK_LOAD_S and self._is_stale()):
                 self._loads = self._load()
             return self._loads
+
+    def read_ahead(self) -> None:
+        """So that the first selection need not wait. A very large fleet spends the memory only once it is asked."""
+        with self._state.read() as connection:
+            count = connection.execute(sa.select(sa.func.count()).select_from(households)).scalar_one()
+        if count <= MAX_READ_AHEAD:
+            self.get().mean_kw(Window.parse("17:00-20:00"))
 
     def refresh(self) -> None:
         """For the background. It spends at most a hundredth of the time on reading."""

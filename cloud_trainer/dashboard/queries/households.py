@@ -21,6 +21,7 @@ from cloud_trainer.dashboard.queries.common import (
     read_page,
 )
 from cloud_trainer.fleet.database.tables import NO_SEGMENT, household_attributes, households
+from cloud_trainer.fleet.register.lookup import IS_OPEN
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.base import INTERVAL_S
 from wattsift_proto.errors import UserError
@@ -35,14 +36,13 @@ _SORTS = {
     "always_on_w": households.c.always_on_w,
     "last_result": households.c.last_start,
 }
-_OPEN = households.c.closed_at.is_(None)
 _STATUSES = {
-    "open": _OPEN,
-    "opted_out": _OPEN & households.c.opt_out,
-    "not_opted_out": _OPEN & ~households.c.opt_out,
-    "atypical": _OPEN & households.c.atypical,
-    "net_metered": _OPEN & households.c.net_metered,
-    "closed": ~_OPEN,
+    "open": IS_OPEN,
+    "opted_out": IS_OPEN & households.c.opt_out,
+    "not_opted_out": IS_OPEN & ~households.c.opt_out,
+    "atypical": IS_OPEN & households.c.atypical,
+    "net_metered": IS_OPEN & households.c.net_metered,
+    "closed": ~IS_OPEN,
 }
 
 

@@ -41,7 +41,7 @@ class MovedOut(Answer):
 @api.post("/register", openapi_extra=_CSV_BODY)
 async def upload_register(request: Request, state: State, person: Operator) -> Imported:
     """Import a CSV file, sent as the body, as `wattsift household import` does: all rows or none."""
-    with tempfile.TemporaryDirectory(dir=state.folder) as folder:
+    with tempfile.TemporaryDirectory(prefix=".upload-", dir=state.folder) as folder:
         path = Path(folder) / "register.csv"
         with path.open("wb") as file:
             async for chunk in request.stream():

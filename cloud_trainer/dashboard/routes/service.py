@@ -42,12 +42,13 @@ class FleetMetrics(Collector):
             statuses = count_gateways(connection).model_dump(exclude={"in_service"})
             causes = dict.fromkeys(CAUSES, 0) | {each.kind: each.open for each in open_causes(connection, zone)}
             homes = connection.scalar(sa.select(sa.func.count()).where(households.c.closed_at.is_(None)))
-            backlog = connection.scalar(sa.select(sa.func.sum(gateways.c.outbox)).filter_by(revoked_at=None))
+            outbox = sa.cast(gateways.c.outbox, sa.Double)  # a sum of whole numbers can overflow
+            backlog = connection.scalar(sa.select(sa.func.sum(outbox)).filter_by(revoked_at=None))
             span = results_span(connection)
         yield _labelled("wattsift_gateways", "Gateways.", "status", statuses)
         yield _labelled("wattsift_open_alerts", "Alerts that are neither acknowledged nor muted.", "kind", causes)
         yield GaugeMetricFamily("wattsift_households", "Open households.", homes or 0)
-        yield GaugeMetricFamily("wattsift_gateway_backlog_results", "Results that gateways hold.", int(backlog or 0))
+        yield GaugeMetricFamily("wattsift_gateway_backlog_results", "Results that gateways hold.", backlog or 0)
         if span:
             yield GaugeMetricFamily("wattsift_last_result_timestamp_seconds", "The end of the newest result.", span[1])
 

@@ -15,6 +15,7 @@ from cloud_trainer.fleet.collector.store import store_batches
 from cloud_trainer.fleet.database.engine import OUTAGES
 from cloud_trainer.fleet.database.statements import insert_missing, read_setting
 from cloud_trainer.fleet.database.tables import settings
+from cloud_trainer.fleet.enrolment.broker import WINDOW
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.fleet.worker import Worker
 from wattsift_proto import topics
@@ -27,8 +28,8 @@ from wattsift_proto.topics import Down, Up
 
 log = logging.getLogger(__name__)
 
-# A commit takes what has arrived, up to these. So an idle collector answers at once, and a busy one saves work.
-WINDOW = 2_000
+# A commit takes what has arrived, up to the window and these. So an idle collector answers at once, and a busy one
+# saves work.
 MAX_RESULTS_A_COMMIT = 50_000
 MAX_WAITING_BYTES = 32 * MEBIBYTE
 IDLE_WAIT_S = 0.2
@@ -48,13 +49,20 @@ class Arrival(NamedTuple):
 
 
 class Collector(Worker):
-    """Collectors on one database share the batches. With a `session`, the broker queues this one's while it is away."""
+    """Collectors on one database share the batches. With a `session`, the broker queues this one's while it is away.
 
-    def __init__(self, state: FleetState, broker: BrokerSettings, session: str | None = None) -> None:
+    paho takes twice as long to read a message in MQTT 5 as in 3.1.1. The fleet's `own_broker` gives 3.1.1 both
+    shared subscriptions and the whole window, for which any other broker needs MQTT 5.
+    """
+
+    def __init__(
+        self, state: FleetState, broker: BrokerSettings, session: str | None = None, *, own_broker: bool = False
+    ) -> None:
         super().__init__()
         gc.set_threshold(OBJECTS_A_GROUP)
         self._state = state
         self._group = _share_group(state)
+        self._own_broker = own_broker
         self._waiting: list[Received] = []
         self.has_backlog = True  # until it has looked
         self.link = Connection(
@@ -64,6 +72,7 @@ class Collector(Worker):
             durable=session is not None,
             window=WINDOW,
             longest_retry_s=4,
+            protocol=MQTTProtocolVersion.MQTTv311 if own_broker else MQTTProtocolVersion.MQTTv5,
         )
 
     def step(self) -> None:
@@ -84,7 +93,7 @@ class Collector(Worker):
 
     def _subscribe(self) -> None:
         batches = topics.up("+", Up.BATCH)
-        can_share = self.link.protocol == MQTTProtocolVersion.MQTTv5
+        can_share = self._own_broker or self.link.protocol == MQTTProtocolVersion.MQTTv5
         self.link.subscribe([f"$share/{self._group}/{batches}" if can_share else batches])
 
     def _collect(self, group: list[Arrival]) -> None:

@@ -18,7 +18,7 @@ from cloud_trainer.fleet.worker import Worker
 from wattsift_proto import topics
 from wattsift_proto.codec import BadMessage, decode, encode
 from wattsift_proto.health import Health
-from wattsift_proto.mqtt import BrokerSettings, Connection
+from wattsift_proto.mqtt import KEEPALIVE_S, BrokerSettings, Connection
 from wattsift_proto.renewal import Certificate
 from wattsift_proto.results import Resend
 from wattsift_proto.topics import Down, Up
@@ -87,9 +87,9 @@ class Control(Worker):
             self._publish(gateway, Down.CERTIFICATE, encode(renewed))
 
     def _ask_for_resends(self) -> None:
-        due = sa.select(*gateways.c["name", "resend_since"]).where(
-            gateways.c.resend_since.is_not(None), gateways.c.online
-        )
+        """The broker keeps no request for a gateway that is away, and `online` may date from before a restore."""
+        heard = gateways.c.online & (gateways.c.last_seen >= time.time() - KEEPALIVE_S)
+        due = sa.select(*gateways.c["name", "resend_since"]).where(gateways.c.resend_since.is_not(None), heard)
         with self._state.read() as connection:
             requests = connection.execute(due.limit(RESENDS_A_TICK)).all()
         for name, since in requests:

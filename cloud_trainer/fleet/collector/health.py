@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from cloud_trainer.fleet.database.bulk import among
 from cloud_trainer.fleet.database.statements import upsert
 from cloud_trainer.fleet.database.tables import gateways
-from cloud_trainer.fleet.placing import lock_gateways
+from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.health import Health
 
@@ -52,8 +52,10 @@ def mark_silent_offline(state: FleetState, now: float) -> None:
 
 def _apply(row: dict[str, Any], report: Report, now: int) -> None:
     health = report.health
-    row["online"] = health.online
+    was_online, row["online"] = row["online"], health.online
     if not health.online and health.time is None:  # the last will, which says no more
+        if was_online and not report.retained:  # it speaks hourly, but was connected until now
+            row["last_seen"] = now
         return
     row.update(health.model_dump(include=_FIGURES))
     if not report.retained:

@@ -1,6 +1,5 @@
 """Messages from gateways, known by their topic and never by what they say of themselves."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 from wattsift_proto import topics
@@ -17,6 +16,8 @@ class Received(NamedTuple):
 def receive(link: Connection, timeout: float) -> list[Received]:
     received = []
     for message in link.poll(timeout):
-        with suppress(ValueError):  # no gateway can have that name, so there is nobody to answer
-            received.append(Received(*topics.parse(message.topic), bytes(message.payload), message.retain))
+        try:
+            received.append(Received(*topics.parse(message.topic), message.payload, message.retain))
+        except ValueError:  # no gateway can have that name, so there is nobody to answer
+            continue
     return received

@@ -9,7 +9,7 @@ from prometheus_client import Counter as Metric
 
 from cloud_trainer.fleet.database.statements import upsert
 from cloud_trainer.fleet.database.tables import gateways, refusals
-from cloud_trainer.fleet.placing import lock_gateways
+from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.codec import BadMessage
 

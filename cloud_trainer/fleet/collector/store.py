@@ -12,8 +12,9 @@ from cloud_trainer.fleet.collector.scores import Scores, midnight
 from cloud_trainer.fleet.database.bulk import among
 from cloud_trainer.fleet.database.tables import gateways
 from cloud_trainer.fleet.ledger.days import Ledger
-from cloud_trainer.fleet.placing import Household, Source, Tenancy, lock_gateways, lock_households, place
+from cloud_trainer.fleet.placing import Household, Source, Tenancy, lock_households, place
 from cloud_trainer.fleet.retention import kept_from
+from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.state import FleetState
 from edge_agent.analysis.local_time import DAY_S
 from wattsift_proto.codec import BadMessage

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql
 
 Tuples = Sequence[Sequence[Any]]
 
@@ -13,7 +12,7 @@ Tuples = Sequence[Sequence[Any]]
 def among(connection: sa.Connection, column: sa.ColumnElement[Any], values: Collection[Any]) -> sa.ColumnElement[bool]:
     """`column IN values` for numbers or text, as one parameter however many there are."""
     if connection.dialect.name == "postgresql":
-        return column == sa.any_(sa.literal(list(values), postgresql.ARRAY(column.type)))
+        return column == sa.any_(sa.literal(list(values), sa.ARRAY(column.type)))
     return column.in_(sa.select(sa.column("value")).select_from(sa.func.json_each(json.dumps(list(values)))))
 
 

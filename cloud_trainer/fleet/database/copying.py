@@ -1,5 +1,6 @@
 """Copying every table from one database to another, of either kind."""
 
+from contextlib import closing
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,6 +10,14 @@ ROWS_AT_ONCE = 2_000
 
 def copy_database(source: sa.Engine, target: sa.Engine) -> None:
     """Both have the current schema. The target's rows are replaced in one transaction."""
+    if source.name == target.name == "sqlite":
+        with closing(source.raw_connection()) as theirs, closing(target.raw_connection()) as ours:
+            theirs.backup(ours.driver_connection)  # page by page, and in one step so that it sees one moment
+    else:
+        _copy_rows(source, target)
+
+
+def _copy_rows(source: sa.Engine, target: sa.Engine) -> None:
     with source.connect() as reader, target.begin() as writer:
         one_moment = "BEGIN" if source.name == "sqlite" else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         reader.exec_driver_sql(one_moment)

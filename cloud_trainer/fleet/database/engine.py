@@ -12,6 +12,8 @@ from cloud_trainer.fleet.database.statements import take_turn
 from wattsift_proto.errors import UserError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+SCHEMA_VERSION = 1
+"""The number of the newest migration, so that the usual case need not load Alembic."""
 SQLITE_PATIENCE_S = 60
 SQLITE_PRAGMAS = (
     "journal_mode=WAL",
@@ -26,7 +28,7 @@ OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 
 
 def open_database(url: str) -> sa.Engine:
-    engine = _create_engine(url)
+    engine = create_engine(url)
     try:
         _migrate(engine)
     except sa.exc.DatabaseError as error:
@@ -49,7 +51,7 @@ def transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
         yield connection
 
 
-def _create_engine(url: str) -> sa.Engine:
+def create_engine(url: str) -> sa.Engine:
     try:
         parsed = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
@@ -59,7 +61,8 @@ def _create_engine(url: str) -> sa.Engine:
         sa.event.listen(engine, "before_cursor_execute", _read_in_binary)
         return engine
     if parsed and parsed.drivername == "sqlite" and parsed.database:
-        Path(parsed.database).touch(mode=0o600)
+        (path := Path(parsed.database).absolute()).touch(mode=0o600)
+        parsed = parsed.set(database=str(path))
         engine = sa.create_engine(parsed, connect_args={"timeout": SQLITE_PATIENCE_S}, hide_parameters=True)
         sa.event.listen(engine, "connect", _prepare_sqlite)
         return engine
@@ -78,8 +81,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 
 def _migrate(engine: sa.Engine) -> None:
-    # A migration's file name starts with its revision, so the usual case need not load Alembic.
-    known = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+    known = [f"{number + 1:04}" for number in range(SCHEMA_VERSION)]
     with engine.connect() as connection:
         exists = sa.inspect(connection).has_table("alembic_version")
         revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if exists else None
@@ -87,7 +89,10 @@ def _migrate(engine: sa.Engine) -> None:
         return
     if revision and revision not in known:
         raise UserError(f"the database {engine.url} was written by a newer Wattsift: upgrade this one")
+    upgrade(engine, known[-1])
 
+
+def upgrade(engine: sa.Engine, revision: str) -> None:
     from alembic import command
     from alembic.config import Config
 
@@ -95,4 +100,4 @@ def _migrate(engine: sa.Engine) -> None:
         take_turn(connection, "migration")  # several collectors may start at once
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)

@@ -4,19 +4,22 @@ import getpass
 import time
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from cloud_trainer.fleet.database.tables import audit_log, settings
+
+if TYPE_CHECKING:  # loading the dialect that is not in use would slow every command
+    from sqlalchemy.dialects import postgresql, sqlite
 
 Rows = Sequence[Mapping[str, Any]]
 
 
-def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+def insert(connection: sa.Connection, table: sa.Table) -> "postgresql.Insert | sqlite.Insert":
     """An insert that can say what to do on a conflict."""
-    return (postgresql if connection.dialect.name == "postgresql" else sqlite).insert(table)  # type: ignore[no-any-return]
+    return import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)  # type: ignore[no-any-return]
 
 
 def insert_missing(connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
@@ -52,10 +55,10 @@ def write_setting(connection: sa.Connection, key: str, value: Any) -> None:
     upsert(connection, settings, [{"key": key, "value": value}])
 
 
-def audit(connection: sa.Connection, actor: str | None, action: str, subject: str, **detail: Any) -> None:
+def audit(connection: sa.Connection, actor: str | None, action: str, *subjects: str, **detail: Any) -> None:
     """Record who did what, in the transaction that does it. With no actor, it is whoever runs this process."""
-    row = {"time": int(time.time()), "actor": actor or _local_user(), "action": action, "subject": subject}
-    connection.execute(audit_log.insert(), {**row, "detail": detail})
+    row = {"time": int(time.time()), "actor": actor or _local_user(), "action": action, "detail": detail}
+    connection.execute(audit_log.insert(), [{**row, "subject": subject} for subject in subjects])
 
 
 def _local_user() -> str:

@@ -81,7 +81,12 @@ certificates = sa.Table(
     _required("issued_at", sa.BigInteger),
     _required("expires_at", sa.BigInteger),
     sa.Column("revoked_at", sa.BigInteger),
+    _flag("to_evict"),  # revoked, but a connection made with it may still be open
+    sa.Index(None, "to_evict"),
 )
+
+# What a restore must not undo: see `fleet.journal`.
+journal = sa.Table("journal", metadata, _key("id", sa.Text), _required("line", sa.Text))
 
 refusals = sa.Table(
     "refusals",

@@ -22,6 +22,9 @@ from wattsift_proto.files import write_atomically
 from wattsift_proto.loopback import LOOPBACK
 from wattsift_proto.mqtt import MAX_PACKET_BYTES
 
+WINDOW = 2_000
+"""How many batches the broker sends a collector before it waits for their acknowledgement."""
+
 _HOST_NAME = re.compile(r"(?=.{1,253}$)[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*")
 
 
@@ -91,7 +94,8 @@ def configure_broker(state: FleetState, address: BrokerAddress) -> Path:
     write_atomically(folder / "authority.crt", pem(authority.certificate))
     write_atomically(folder / "service.crt", pem(service.certificate))
     write_access(state)
-    settings = render("mosquitto.conf", folder=folder, user=_owner(folder), max_packet=MAX_PACKET_BYTES, **listeners)
+    limits = {"max_packet": MAX_PACKET_BYTES, "window": WINDOW}
+    settings = render("mosquitto.conf", folder=folder, user=_owner(folder), **limits, **listeners)
     write_atomically(folder / "mosquitto.conf", settings)
     write_atomically(folder / "run", render("run.sh"))
     (folder / "run").chmod(0o755)

@@ -1,30 +1,29 @@
-"""Enrolling gateways, grouping them and revoking them."""
+"""Enrolling gateways and revoking them."""
 
 import os
-import re
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
 from cloud_trainer.fleet.database.bulk import among
-from cloud_trainer.fleet.database.statements import audit, upsert
-from cloud_trainer.fleet.database.tables import certificates, gateways
+from cloud_trainer.fleet.database.statements import audit
+from cloud_trainer.fleet.database.tables import gateways
 from cloud_trainer.fleet.enrolment.authority import key_pem, new_key, pem
 from cloud_trainer.fleet.enrolment.broker import broker_address, service_link, write_access
-from cloud_trainer.fleet.enrolment.identities import fleet_authority, record_certificates
+from cloud_trainer.fleet.enrolment.certificates import enter_enrolment, enter_revocation, issued_to
+from cloud_trainer.fleet.enrolment.identities import fleet_authority
 from cloud_trainer.fleet.enrolment.rendering import render
-from cloud_trainer.fleet.placing import lock_gateways
-from cloud_trainer.fleet.state import FleetState, checked_timezone
+from cloud_trainer.fleet.journal import Change, record
+from cloud_trainer.fleet.roster import check_known, check_name, lock_gateways
+from cloud_trainer.fleet.state import TIMEZONE, FleetState, checked_timezone
 from cloud_trainer.fleet.updates.keys import gateway_keys
 from cloud_trainer.progress import Progress, silent
-from wattsift_proto.base import GATEWAY_NAME_PATTERN
 from wattsift_proto.errors import UserError
 
 CONFIG_FILE = "agent.toml"
@@ -72,36 +71,38 @@ def add_gateways(
     reissue: bool = False,
     progress: Progress = silent,
 ) -> None:
-    """All or none. With `reissue`, one that is enrolled already gets a new key, and its old ones are revoked."""
+    """All or none. With `reissue`, one that is enrolled already gets a new key, and its old ones are revoked.
+
+    A site with no zone gets the utility's. If that is not set either, its configuration has none, and the agent asks
+    for it: a guess would put evenings and weekends in the wrong place.
+    """
     url = service_link(state, broker_url or broker_address(state).url).url
     with state.read() as connection:
         _check_free(connection, new, reissue)
     if taken := [each.folder for each in new if (each.folder / CONFIG_FILE).exists()]:
         raise UserError(f"{taken[0]}: a gateway's files are there already; choose another folder")
-    authority, zone, now = fleet_authority(state), state.timezone.key, int(time.time())
-    server_key, release_keys = gateway_keys(state)
+    authority, zone, now = fleet_authority(state), state.setting(TIMEZONE), int(time.time())
+    authority_pem, (server_key, release_keys) = pem(authority.certificate), gateway_keys(state)
     cloud = {"url": url, "server_key": server_key, "release_keys": release_keys, "sync_every_s": sync_every_s}
 
-    issued = {}
+    issued, groups = [], {each.name: each.group for each in new if each.group}
     with _all_or_none() as write:
         for done, each in enumerate(new):
             progress("Making keys", done / len(new))
             key = new_key()
-            issued[each.name] = authority.certify_gateway(each.name, key.public_key(), now)
+            certificate = authority.certify_gateway(each.name, key.public_key(), now)
+            issued.append(issued_to(each.name, certificate, now))
             config = render("agent.toml", gateway=each.name, timezone=each.timezone or zone, site=each.site, **cloud)
             write(each.folder / CONFIG_FILE, config)
-            write(each.folder / "identity" / "authority.crt", pem(authority.certificate))
-            write(each.folder / "identity" / "gateway.crt", pem(issued[each.name]))
+            write(each.folder / "identity" / "authority.crt", authority_pem)
+            write(each.folder / "identity" / "gateway.crt", pem(certificate))
             write(each.folder / "identity" / "gateway.key", key_pem(key))
         with state.write() as connection:
-            lock_gateways(connection, issued)
+            lock_gateways(connection, [each.name for each in new])
             _check_free(connection, new, reissue)
-            _revoke_certificates(connection, issued, now)
-            record_certificates(connection, issued, now)
-            upsert(connection, gateways, [{"name": name, "enrolled_at": now} for name in issued])
-            upsert(connection, gateways, [{"name": each.name, "group_name": each.group} for each in new if each.group])
-            for name in issued:
-                audit(connection, None, "enrol gateway", name)
+            enter_enrolment(connection, issued, groups, now)
+            record(connection, Change.ENROLMENT, issued=issued, groups=groups, now=now)
+            audit(connection, None, "enrol gateway", *(each.name for each in new))
     write_access(state)
 
 
@@ -110,46 +111,11 @@ def revoke_gateways(state: FleetState, names: Collection[str], actor: str | None
     now = int(time.time())
     with state.write() as connection:
         check_known(connection, names)
-        fresh = set(names) - lock_gateways(connection, names)
-        chosen = gateways.update().where(among(connection, gateways.c.name, fresh))
-        connection.execute(chosen.values(revoked_at=now, online=False))
-        _revoke_certificates(connection, fresh, now)
-        for name in fresh:
-            audit(connection, actor, "revoke gateway", name)
+        if fresh := sorted(set(names) - lock_gateways(connection, names)):
+            enter_revocation(connection, fresh, now)
+            record(connection, Change.REVOCATION, names=fresh, now=now)
+            audit(connection, actor, "revoke gateway", *fresh)
     write_access(state)
-
-
-def set_group(state: FleetState, names: Collection[str], group: str | None, actor: str | None = None) -> None:
-    if group is not None:
-        check_name(group, "group")
-    with state.write() as connection:
-        check_known(connection, names)
-        lock_gateways(connection, names)
-        connection.execute(gateways.update().where(among(connection, gateways.c.name, names)).values(group_name=group))
-        for name in names:
-            audit(connection, actor, "set group", name, group=group)
-
-
-def list_gateways(state: FleetState, group: str | None = None) -> list[dict[str, Any]]:
-    query = sa.select(gateways).order_by(gateways.c.name)
-    with state.read() as connection:
-        return [
-            dict(row) for row in connection.execute(query.filter_by(group_name=group) if group else query).mappings()
-        ]
-
-
-def check_known(connection: sa.Connection, names: Collection[str]) -> None:
-    known = connection.scalars(sa.select(gateways.c.name).where(among(connection, gateways.c.name, names)))
-    if unknown := set(names) - set(known):
-        raise UserError(f"no gateway is called {min(unknown)!r}; `wattsift gateway list` shows them all")
-
-
-def check_name(name: str, what: str) -> None:
-    if not re.fullmatch(GATEWAY_NAME_PATTERN, name):
-        raise UserError(
-            f"{name[:80]!r} cannot name a {what}: use up to 64 letters, digits, dots, hyphens and underscores, "
-            "starting with a letter or a digit"
-        )
 
 
 def _check_free(connection: sa.Connection, new: Sequence[NewGateway], reissue: bool) -> None:
@@ -161,11 +127,6 @@ def _check_free(connection: sa.Connection, new: Sequence[NewGateway], reissue: b
             raise UserError(f"gateway {row.name} was revoked, and a revoked name is never used again: choose another")
         if row.enrolled_at and not reissue:
             raise UserError(f"gateway {row.name} is enrolled already; --reissue gives it new files and ends the old")
-
-
-def _revoke_certificates(connection: sa.Connection, names: Iterable[str], now: int) -> None:
-    valid = among(connection, certificates.c.gateway, list(names)) & certificates.c.revoked_at.is_(None)
-    connection.execute(certificates.update().where(valid).values(revoked_at=now))
 
 
 @contextmanager

@@ -1,13 +1,8 @@
-"""The two keys that the service makes for itself on first use, and the record of what it has certified."""
+"""The two keys that the service makes for itself on first use."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
-import sqlalchemy as sa
-from cryptography import x509
-
-from cloud_trainer.fleet.database.statements import insert_missing, read_setting, take_turn, upsert, write_setting
-from cloud_trainer.fleet.database.tables import certificates, gateways
+from cloud_trainer.fleet.database.statements import read_setting, take_turn, write_setting
 from cloud_trainer.fleet.enrolment.authority import Authority, pem
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.base import short_digest
@@ -29,20 +24,6 @@ def service_file(state: FleetState) -> Path:
 def service_identity(state: FleetState) -> Authority:
     """Signed by itself. The broker's listener for collectors trusts nothing else, so no gateway can reach it."""
     return _load_or_create(state, service_file(state), SERVICE_USER)
-
-
-def serial_of(certificate: x509.Certificate) -> str:
-    return f"{certificate.serial_number:x}"
-
-
-def record_certificates(connection: sa.Connection, issued: Mapping[str, x509.Certificate], now: int) -> None:
-    expiries = {name: int(each.not_valid_after_utc.timestamp()) for name, each in issued.items()}
-    upsert(connection, gateways, [{"name": name, "certificate_expires_at": when} for name, when in expiries.items()])
-    rows = [
-        {"serial": serial_of(each), "gateway": name, "issued_at": now, "expires_at": expiries[name]}
-        for name, each in issued.items()
-    ]
-    insert_missing(connection, certificates, rows)
 
 
 def _load_or_create(state: FleetState, path: Path, name: str) -> Authority:

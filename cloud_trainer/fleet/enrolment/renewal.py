@@ -5,8 +5,10 @@ import sqlalchemy as sa
 from cloud_trainer.fleet.database.statements import audit
 from cloud_trainer.fleet.database.tables import certificates
 from cloud_trainer.fleet.enrolment.authority import pem, subject
-from cloud_trainer.fleet.enrolment.identities import fleet_authority, record_certificates, serial_of
-from cloud_trainer.fleet.placing import lock_gateways
+from cloud_trainer.fleet.enrolment.certificates import enter_certificates, issued_to, serial_of
+from cloud_trainer.fleet.enrolment.identities import fleet_authority
+from cloud_trainer.fleet.journal import Change, record
+from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.state import FleetState
 from wattsift_proto.codec import BadMessage
 from wattsift_proto.renewal import Certificate, is_due
@@ -28,6 +30,8 @@ def renew(state: FleetState, gateway: str, request: Certificate, now: float) -> 
         if not is_due(current, now) or any(now - each.issued_at < AT_MOST_EVERY_S for each in known):
             return None
         renewed = authority.certify_gateway(gateway, current.public_key(), now)
-        record_certificates(connection, {gateway: renewed}, int(now))
+        issued = [issued_to(gateway, renewed, int(now))]
+        enter_certificates(connection, issued)
+        record(connection, Change.RENEWAL, issued=issued)
         audit(connection, "service", "renew certificate", gateway, until=renewed.not_valid_after_utc.isoformat())
     return Certificate(pem=pem(renewed).decode())

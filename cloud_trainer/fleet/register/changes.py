@@ -11,18 +11,18 @@ from cloud_trainer.fleet.collector.scores import Scores
 from cloud_trainer.fleet.collector.store import Entry, enter_intervals
 from cloud_trainer.fleet.database.statements import audit, insert_missing
 from cloud_trainer.fleet.database.tables import alerts, households, placements
-from cloud_trainer.fleet.enrolment.gateways import check_known
 from cloud_trainer.fleet.history import END_OF_TIME, household_results, last_start
 from cloud_trainer.fleet.ledger.days import Ledger
-from cloud_trainer.fleet.placing import Source, Tenancy, lock_gateways, lock_households, put_placements
+from cloud_trainer.fleet.placing import Source, Tenancy, lock_households, put_placements
 from cloud_trainer.fleet.register.lookup import IS_OPEN, get_household, note_register_change
+from cloud_trainer.fleet.roster import check_known, lock_gateways
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.fleet.summaries import mark_changed
 from wattsift_proto.base import INTERVAL_S, Name
 from wattsift_proto.errors import UserError
 
 
-class Change:
+class RegisterChange:
     """One transaction's changes to the register, and to the results and totals that follow from them."""
 
     def __init__(self, connection: sa.Connection, household_ids: list[int], *more_gateways: str) -> None:
@@ -45,7 +45,7 @@ class Change:
 
     def move_out(self, household_id: int, since: int, **inherited: Any) -> int:
         home = self.open_household(household_id)
-        tenancies = self._tenancies(household_id)
+        tenancies = self.tenancies(household_id)
         if since < min(tenancy.since for _, tenancy in tenancies):
             raise UserError(f"household {household_id} had not moved in by then")
         values = {"gateway": home.gateway, "name": home.name, "feeder": home.feeder, "occupancy": home.occupancy + 1}
@@ -63,7 +63,7 @@ class Change:
             raise UserError(f"household {household_id} is {'/'.join(source)} already")
         if source[0] in self.revoked:
             raise UserError(f"gateway {source[0]} has been revoked")
-        began = min(each.since for _, each in self._tenancies(household_id))
+        began = min(each.since for _, each in self.tenancies(household_id))
         since = max(began, last_start(self.connection, household_id) if since is None else since)
         self._absorb(source, household_id, since)
         insert_missing(self.connection, placements, [{"gateway": source[0], "name": source[1], "since": 0}])
@@ -77,6 +77,19 @@ class Change:
         self.ledger.forget(household_id)
         self.scores.remove(household_id, 0)
         self.connection.execute(households.delete().where(households.c.id == household_id))
+
+    def tenancies(self, household_id: int) -> list[tuple[Source, Tenancy]]:
+        later = placements.alias()
+        until = sa.select(sa.func.min(later.c.since)).where(
+            later.c.gateway == placements.c.gateway,
+            later.c.name == placements.c.name,
+            later.c.since > placements.c.since,
+        )
+        query = sa.select(placements.c.gateway, placements.c.name, placements.c.since, until.scalar_subquery())
+        rows = self.connection.execute(query.where(placements.c.household_id == household_id))
+        return [
+            ((gateway, name), Tenancy(since, end or END_OF_TIME, household_id)) for gateway, name, since, end in rows
+        ]
 
     def save(self) -> None:
         note_register_change(self.connection, self._gateways)
@@ -110,19 +123,6 @@ class Change:
         self._update(giver, closed_at=since)
         self._end_alerts(giver)
 
-    def _tenancies(self, household_id: int) -> list[tuple[Source, Tenancy]]:
-        later = placements.alias()
-        until = sa.select(sa.func.min(later.c.since)).where(
-            later.c.gateway == placements.c.gateway,
-            later.c.name == placements.c.name,
-            later.c.since > placements.c.since,
-        )
-        query = sa.select(placements.c.gateway, placements.c.name, placements.c.since, until.scalar_subquery())
-        rows = self.connection.execute(query.where(placements.c.household_id == household_id))
-        return [
-            ((gateway, name), Tenancy(since, end or END_OF_TIME, household_id)) for gateway, name, since, end in rows
-        ]
-
     def _update(self, household_id: int, **values: Any) -> None:
         self.connection.execute(households.update().where(households.c.id == household_id).values(values))
 
@@ -136,7 +136,7 @@ def move_out(state: FleetState, household_id: int, at: float | None = None, acto
     """Close a household, and give the id of the next one at its meter. That one keeps only the feeder."""
     since = _past_boundary(at)
     with state.write() as connection:
-        change = Change(connection, [household_id])
+        change = RegisterChange(connection, [household_id])
         successor = change.move_out(household_id, since)
         audit(connection, actor, "move out", f"household {household_id}", at=since, successor=successor)
         change.save()
@@ -153,7 +153,7 @@ def replace_source(
         raise UserError(f"{name[:80]!r} cannot name a household") from None
     with state.write() as connection:
         check_known(connection, [gateway])
-        change = Change(connection, [household_id], gateway)
+        change = RegisterChange(connection, [household_id], gateway)
         change.replace(household_id, (gateway, name), None if at is None else _past_boundary(at))
         audit(connection, actor, "replace meter", f"household {household_id}", gateway=gateway)
         change.save()
@@ -164,7 +164,7 @@ def replace_gateway(state: FleetState, old: str, new: str, at: float | None = No
     with state.write() as connection:
         check_known(connection, [old, new])
         homes = connection.execute(sa.select(*households.c["id", "name"]).filter_by(gateway=old).where(IS_OPEN)).all()
-        change = Change(connection, [home.id for home in homes], new)
+        change = RegisterChange(connection, [home.id for home in homes], new)
         for home in homes:
             change.replace(home.id, (new, home.name), None if at is None else _past_boundary(at))
         audit(connection, actor, "replace gateway", old, by=new, households=len(homes))

@@ -12,8 +12,9 @@ from cloud_trainer.fleet.database.bulk import among, put_rows, update_rows
 from cloud_trainer.fleet.database.statements import audit
 from cloud_trainer.fleet.database.tables import gateways, household_attributes, households
 from cloud_trainer.fleet.history import END_OF_TIME
-from cloud_trainer.fleet.placing import Source, lock_gateways, lock_households, place
+from cloud_trainer.fleet.placing import Source, lock_households, place
 from cloud_trainer.fleet.register.lookup import IS_OPEN, note_register_change
+from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.fleet.summaries import mark_changed
 from wattsift_proto.codec import BadMessage

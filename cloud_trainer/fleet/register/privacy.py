@@ -1,6 +1,7 @@
 """Handing a household all that is kept about it, and erasing that."""
 
 import io
+import time
 import zipfile
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import polars as pl
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from cloud_trainer.fleet.database.statements import audit
+from cloud_trainer.fleet.database.statements import audit, insert_missing, upsert
 from cloud_trainer.fleet.database.tables import (
     household_days,
     household_summaries,
@@ -18,12 +19,17 @@ from cloud_trainer.fleet.database.tables import (
     stale_summaries,
 )
 from cloud_trainer.fleet.history import Results, household_results
-from cloud_trainer.fleet.register.changes import Change, next_boundary
+from cloud_trainer.fleet.journal import Change, record
+from cloud_trainer.fleet.register.changes import RegisterChange, next_boundary
 from cloud_trainer.fleet.register.lookup import get_household
+from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.reports.tables import write_csv
 
 EXPORT_VERSION = 1
+
+Span = tuple[str, str, int, int]
+"""A gateway, its name for a household, and from when until when."""
 
 
 def export_household(state: FleetState, household_id: int, actor: str | None = None) -> bytes:
@@ -52,17 +58,43 @@ def erase_household(state: FleetState, household_id: int, actor: str | None = No
     if this one was.
     """
     with state.write() as connection:
-        change = Change(connection, [household_id])
-        home = get_household(connection, household_id)
-        if home.closed_at is None:
-            change.move_out(household_id, next_boundary(change.now), opt_out=home.opt_out)
-        connection.execute(placements.update().filter_by(household_id=household_id).values(erased=True))
-        change.delete(household_id)
+        opt_out = get_household(connection, household_id).opt_out
+        spans = _erase(connection, household_id, next_boundary(time.time()))
+        record(connection, Change.ERASURE, spans=spans, opt_out=opt_out)
         audit(connection, actor, "erase household", f"household {household_id}")
-        change.save()
     if state.engine.name == "sqlite":
         with state.read() as connection:  # the log still holds earlier versions of the pages
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def erase_again(connection: sa.Connection, spans: Sequence[Span], opt_out: bool) -> None:
+    """After a restore. Ids may have changed since the backup, so the household is known by where and when it was."""
+    for gateway, name, since, until in spans:
+        lock_gateways(connection, [gateway])
+        source = {"gateway": gateway, "name": name}
+        by_then = sa.select(placements).filter_by(**source).where(placements.c.since <= since)
+        found = connection.execute(by_then.order_by(placements.c.since.desc())).first()
+        if found and (household_id := found.household_id):
+            if found.since < since and get_household(connection, household_id).closed_at is None:
+                change = RegisterChange(connection, [household_id])  # it moved in after the backup
+                household_id = change.move_out(household_id, since)
+                change.save()
+            connection.execute(households.update().filter_by(id=household_id).values(opt_out=opt_out))
+            _erase(connection, household_id, max(until for *_, until in spans))
+        insert_missing(connection, placements, [{**source, "since": 0}, {**source, "since": until}])
+        upsert(connection, placements, [{**source, "since": since, "erased": True}])
+
+
+def _erase(connection: sa.Connection, household_id: int, until: int) -> list[Span]:
+    change = RegisterChange(connection, [household_id])
+    home = get_household(connection, household_id)
+    if home.closed_at is None:
+        change.move_out(household_id, until, opt_out=home.opt_out)
+    spans = [(*source, tenancy.since, tenancy.until) for source, tenancy in change.tenancies(household_id)]
+    connection.execute(placements.update().filter_by(household_id=household_id).values(erased=True))
+    change.delete(household_id)
+    change.save()
+    return spans
 
 
 def _related_rows(connection: sa.Connection, household_id: int) -> dict[str, Sequence[Any]]:

@@ -4,19 +4,20 @@ import sqlalchemy as sa
 
 from cloud_trainer.fleet.database.statements import audit, insert_missing, upsert
 from cloud_trainer.fleet.database.tables import gateways, households
+from cloud_trainer.fleet.journal import Change, record
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.fleet.updates.keys import release_keys
 from cloud_trainer.fleet.updates.plan import State
 from cloud_trainer.fleet.updates.releases import Release, find_release, find_trusted_release
 from cloud_trainer.fleet.updates.tables import assignments, household_releases, rollouts
+from wattsift_proto.errors import UserError
 
 CHANGED = 0
 """The `send_at` of an assignment that needs a new sequence and signature."""
 
 
 def assign(connection: sa.Connection, release_by_gateway: dict[str, str | None]) -> None:
-    rows = [{"gateway": name, "release": digest, "send_at": CHANGED} for name, digest in release_by_gateway.items()]
-    upsert(connection, assignments, rows)
+    upsert(connection, assignments, _rows(release_by_gateway, held=False))
 
 
 def last_standing_rollout() -> sa.Select[int]:
@@ -47,10 +48,9 @@ def standing_release_of(connection: sa.Connection, chosen: sa.ColumnElement[bool
 
 
 def adopt_new_gateways(connection: sa.Connection) -> None:
-    """A gateway enrolled after a rollout joins its group on that release."""
+    """A gateway enrolled after a rollout joins its group on that release, once it has said what it runs."""
     new = standing_release_of(connection, assignments.c.gateway.is_(None))
-    rows = [{"gateway": name, "release": digest, "send_at": CHANGED} for name, digest in new.items()]
-    insert_missing(connection, assignments, rows)
+    insert_missing(connection, assignments, _rows(new, held=True))
 
 
 def assign_household(state: FleetState, household_id: int, release: str | None, actor: str | None = None) -> None:
@@ -62,5 +62,15 @@ def assign_household(state: FleetState, household_id: int, release: str | None, 
         if release:
             row = {"household_id": household_id, "release": find_trusted_release(connection, release, trusted).digest}
             connection.execute(household_releases.insert(), row)
-        connection.execute(assignments.update().where(assignments.c.gateway == home.gateway).values(send_at=CHANGED))
+        its = assignments.c.gateway == home.gateway
+        row = connection.execute(assignments.select().where(its)).first()
+        if row and row.held and row.reported_sequence and row.running != row.release:
+            raise UserError(f"gateway {home.gateway} is held since the restore: first roll a release out to it")
+        connection.execute(assignments.update().where(its).values(send_at=CHANGED, held=False))
+        record(connection, Change.ASSIGNMENT)
         audit(connection, actor, "household.assign", f"household {household_id}", release=release)
+
+
+def _rows(release_by_gateway: dict[str, str | None], *, held: bool) -> list[dict[str, object]]:
+    changed = {"send_at": CHANGED, "held": held}
+    return [{"gateway": name, "release": digest, **changed} for name, digest in release_by_gateway.items()]

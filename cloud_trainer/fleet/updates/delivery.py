@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from cloud_trainer.fleet.database.tables import gateways, households
 from cloud_trainer.fleet.register.lookup import gateway_households
+from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.updates import keys
 from cloud_trainer.fleet.updates.assigning import CHANGED, adopt_new_gateways
 from cloud_trainer.fleet.updates.staging import note_outcome
@@ -17,6 +18,7 @@ RESEND_S = 60
 # Keeps each transaction short, and paces a large stage's downloads.
 MAX_SENT_AT_ONCE = 200
 MAX_SEQUENCE = 2**53
+HELD = "held: its models have changed since the backup that was restored, and it keeps them until the next rollout"
 
 
 def notice_changes(connection: sa.Connection) -> None:
@@ -33,7 +35,7 @@ def take_due(connection: sa.Connection, now: int) -> list[Assignment]:
     rows = connection.execute(
         sa.select(assignments)
         .join(gateways)
-        .where(assignments.c.send_at <= now, is_due, gateways.c.revoked_at.is_(None))
+        .where(assignments.c.send_at <= now, is_due, ~assignments.c.held, gateways.c.revoked_at.is_(None))
         .order_by(assignments.c.send_at)
         .limit(MAX_SENT_AT_ONCE)
         .with_for_update(of=assignments, skip_locked=True)
@@ -52,12 +54,17 @@ def take_due(connection: sa.Connection, now: int) -> list[Assignment]:
 
 
 def note_report(connection: sa.Connection, gateway: str, report: UpdateReport, now: int) -> None:
+    if lock_gateways(connection, [gateway]):
+        return
     mine = assignments.c.gateway == gateway
     if connection.scalar(sa.select(assignments.c.gateway).where(mine)) is None:
         adopt_new_gateways(connection)
     row = connection.execute(assignments.select().where(mine).with_for_update()).first()
     if row is None or report.sequence > MAX_SEQUENCE:
         return
+    # A gateway that is ahead of the database shows that it was restored. Sending the old release would undo a rollout.
+    in_doubt = row.held or (report.sequence > row.sequence and row.send_at != CHANGED)
+    held = in_doubt and report.sequence > 0 and report.bundles.keys() != assigned_releases(connection, gateway)
     send_at: int | None
     if row.send_at == CHANGED or report.sequence > row.sequence:
         send_at = CHANGED
@@ -73,17 +80,19 @@ def note_report(connection: sa.Connection, gateway: str, report: UpdateReport, n
         .where(mine)
         .values(
             send_at=send_at,
+            held=held,
             reported_sequence=report.sequence,
             running=report.running,
-            trouble=f"{trouble.reason}: {trouble.detail}" if trouble else None,
+            trouble=HELD if held else f"{trouble.reason}: {trouble.detail}" if trouble else None,
         )
     )
 
 
-def is_assigned(connection: sa.Connection, gateway: str, release: str) -> bool:
-    """A model made for one home is nobody else's business."""
-    shared = connection.scalar(sa.select(assignments.c.release).where(assignments.c.gateway == gateway))
-    return release == shared or release in _own_releases(connection, gateway).values()
+def assigned_releases(connection: sa.Connection, gateway: str) -> set[str]:
+    """Its own and its households'. A revoked gateway has none."""
+    in_service = sa.select(assignments.c.release).join(gateways).filter_by(name=gateway, revoked_at=None)
+    row = connection.execute(in_service).first()
+    return {row.release, *_own_releases(connection, gateway).values()} - {None} if row else set()
 
 
 def _own_releases(connection: sa.Connection, gateway: str) -> dict[str, str]:

@@ -33,6 +33,7 @@ class Status(StrEnum):
     FAILED = "failed"
     SILENT = "silent"  # a canary that was replaced; it gets the release in the last stage
     SKIPPED = "skipped"
+    TAKEN_BACK = "taken_back"  # it was given the release, and the rollout was then rolled back
 
 
 class Plan(Document):

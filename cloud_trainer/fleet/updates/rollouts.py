@@ -106,6 +106,13 @@ def abort(state: FleetState, rollout_id: int | None = None, actor: str | None = 
         rollout.roll_back(State.ABORTED, "rolled back by an operator")
 
 
+def hold_fleet(connection: sa.Connection) -> None:
+    """After a restore, nothing is sent to a gateway until it proves to run what the database says."""
+    connection.execute(assignments.update().values(held=True))
+    if row := connection.execute(rollouts.select().filter_by(state=State.RUNNING).with_for_update()).first():
+        Rollout(connection, row, int(time.time())).pause("the database was restored, and it may have gone on or ended")
+
+
 def status(connection: sa.Connection, rollout_id: int | None = None) -> RolloutStatus:
     """Of the latest rollout, by default."""
     row, members = _find(connection, rollout_id), rollout_members.c
@@ -142,15 +149,15 @@ def status(connection: sa.Connection, rollout_id: int | None = None) -> RolloutS
 
 def _members(connection: sa.Connection, release: Release, plan: Plan) -> list[dict[str, object]]:
     adopt_new_gateways(connection)
-    target = sa.select(*gateways.c["name", "group_name", "agent_version"], assignments.c.release).join(assignments)
-    target = target.where(gateways.c.revoked_at.is_(None))
+    target = sa.select(*gateways.c["name", "group_name", "agent_version"], *assignments.c["release", "held"])
+    target = target.join(assignments).where(gateways.c.revoked_at.is_(None))
     rows = connection.execute(target.where(gateways.c.group_name == plan.group) if plan.group else target).all()
     groups = [plan.group, *(stage.removeprefix("group:") for stage in plan.stages if stage.startswith("group:"))]
     if unknown := set(filter(None, groups)) - {row.group_name for row in rows}:
         raise UserError(f"no gateway of this rollout is in the group {min(unknown)}")
     if not rows:
         raise UserError("there are no gateways yet: enrol one with `wattsift gateway add`")
-    reasons = [_why_skipped(release, row.agent_version, row.release) for row in rows]
+    reasons = [_why_skipped(release, row.agent_version, None if row.held else row.release) for row in rows]
     if all(reasons):
         raise UserError(f"no gateway can take {release.name}; {rows[0].name}, for one: {reasons[0]}")
     return [

@@ -5,12 +5,13 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from cloud_trainer.fleet.database.statements import audit, write_setting
+from cloud_trainer.fleet.journal import Change, record
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.fleet.updates import keys
 from cloud_trainer.fleet.updates.assigning import CHANGED, last_standing_rollout
 from cloud_trainer.fleet.updates.releases import replace_signature, signed_bundle
 from cloud_trainer.fleet.updates.tables import assignments, household_releases, releases, rollout_members, rollouts
-from wattsift_proto.assignments import sign_rotation
+from wattsift_proto.assignments import Rotation, sign_rotation
 from wattsift_proto.errors import UserError
 from wattsift_proto.signing import Purpose, SigningKey, key_id, verify
 
@@ -30,12 +31,18 @@ def rotate_release_key(
         for digest, _ in in_use:
             content = verify(Purpose.BUNDLE, signed_bundle(connection, digest), [old.public])
             replace_signature(connection, digest, new.sign(Purpose.BUNDLE, content))
-        write_setting(connection, keys.ROTATIONS, [*keys.rotations(connection), sign_rotation(old, new.public)])
-        connection.execute(assignments.update().values(send_at=CHANGED))
+        rotation = sign_rotation(old, new.public)
+        enter_rotation(connection, rotation)
+        record(connection, Change.ROTATION, rotation=rotation)
         audit(connection, actor, "release_key.rotate", key_id(new.public), retired=key_id(old.public))
     if key_file is None:  # the key lives on this server, so its successor does too
         new.save(keys.key_path(state, "release"))
     return [name for _, name in in_use]
+
+
+def enter_rotation(connection: sa.Connection, rotation: Rotation) -> None:
+    write_setting(connection, keys.ROTATIONS, [*keys.rotations(connection), rotation])
+    connection.execute(assignments.update().values(send_at=CHANGED))
 
 
 def _releases_in_use() -> sa.Select[str, str]:

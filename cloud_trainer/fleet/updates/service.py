@@ -59,7 +59,8 @@ class UpdateService:
 
     def _send_chunk(self, gateway: str, request: Fetch) -> None:
         with self._state.read() as connection:
-            if request.offset > MAX_ARCHIVE_BYTES or not delivery.is_assigned(connection, gateway, request.bundle):
+            allowed = delivery.assigned_releases(connection, gateway)  # a home's own model is nobody else's business
+            if request.offset > MAX_ARCHIVE_BYTES or request.bundle not in allowed:
                 return
             content = bundle_part(connection, request.bundle, request.offset, BUNDLE_CHUNK_BYTES)
         if content:

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from cloud_trainer.fleet.database.statements import audit, upsert
 from cloud_trainer.fleet.database.tables import gateways, households
-from cloud_trainer.fleet.updates.assigning import assign, standing_release_of
+from cloud_trainer.fleet.journal import Change, record
+from cloud_trainer.fleet.updates.assigning import CHANGED, assign, standing_release_of
 from cloud_trainer.fleet.updates.health import find_regression
 from cloud_trainer.fleet.updates.plan import SOAK_WITH_RESULTS_S, Plan, State, Status
 from cloud_trainer.fleet.updates.releases import find_release, find_trusted_release
@@ -62,6 +63,8 @@ class Rollout:
 
     def resume(self) -> None:
         self._become(State.RUNNING)
+        given = assignments.update().where(assignments.c.held, assignments.c.release == self._release)
+        self._connection.execute(given.values(held=False, send_at=CHANGED))
         self._restart_timeout()
 
     def check_way_back(self, trusted: Collection[PublicKey]) -> None:
@@ -76,6 +79,8 @@ class Rollout:
         on_it = sa.and_(assignments.c.release == self._release, self._is_outsider())
         assign(self._connection, standing_release_of(self._connection, on_it))
         self._take_back(members.c.stage.is_not(None))
+        given = members.update().where(self._mine, members.c.status.in_([*_UNDECIDED, Status.HEALTHY]))
+        self._connection.execute(given.values(status=Status.TAKEN_BACK))
 
     def _complete(self) -> None:
         self._become(State.COMPLETED)
@@ -220,15 +225,15 @@ class Rollout:
         self._connection.execute(rollouts.update().where(rollouts.c.id == self.id).values(values))
 
     def _record(self, event: str, **detail: object) -> None:
+        record(self._connection, Change.ASSIGNMENT)
         audit(self._connection, self._actor, f"rollout.{event}", f"rollout {self.id}", **detail)
 
 
 def note_outcome(connection: sa.Connection, gateway: str, release: str, report: BundleReport, now: int) -> None:
     """Record what a gateway says of the release that it is assigned now."""
     values: dict[str, object]
-    if (
-        report.outcome == Outcome.DOWNLOADING
-    ):  # again, if it was reflashed or its copy was damaged: its soak starts anew
+    if report.outcome == Outcome.DOWNLOADING:
+        # Again, if it was reflashed or its copy was damaged: its soak starts anew.
         earlier, values = [Status.ACTIVE], {"status": Status.ASSIGNED}
     elif report.outcome == Outcome.ACTIVE:
         earlier, values = [Status.ASSIGNED, Status.FAILED], {"status": Status.ACTIVE, "active_at": now, "detail": ""}

@@ -38,6 +38,8 @@ assignments = sa.Table(
     sa.Column("register_version", sa.BigInteger, nullable=False, server_default="0"),
     # When to send it again; null once the gateway has it, and 0 if it has changed since it was last signed.
     sa.Column("send_at", sa.BigInteger, index=True),
+    # Nothing is sent: the gateway has yet to report, or runs what a restored database does not know that it assigned.
+    sa.Column("held", sa.Boolean, nullable=False, server_default=sa.false()),
     # The rest is from the gateway's latest report.
     sa.Column("reported_sequence", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("running", sa.Text, index=True),

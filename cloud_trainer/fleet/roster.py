@@ -1,0 +1,77 @@
+"""The fleet's gateways by name and group."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+
+from cloud_trainer.fleet.database.bulk import among
+from cloud_trainer.fleet.database.statements import audit, insert_missing, read_setting, write_setting
+from cloud_trainer.fleet.database.tables import gateways
+from cloud_trainer.fleet.state import FleetState
+from wattsift_proto.base import GATEWAY_NAME_PATTERN
+from wattsift_proto.errors import UserError
+
+RESEND_SINCE = "resend_since"
+"""A setting, after a restore: what to ask for from gateways that were enrolled after the backup."""
+
+
+def lock_gateways(connection: sa.Connection, names: Collection[str]) -> set[str]:
+    """Gives those that are revoked. An unknown one is added: the broker vouches for it, as after a restore."""
+    query = sa.select(*gateways.c["name", "revoked_at"]).where(among(connection, gateways.c.name, names))
+    # Adding waits for whoever adds the same name, so it must come before any lock is held.
+    rows = connection.execute(query).all()
+    if missing := set(names).difference(name for name, _ in rows):
+        since = read_setting(connection, RESEND_SINCE)
+        insert_missing(connection, gateways, [{"name": name, "resend_since": since} for name in sorted(missing)])
+    if connection.dialect.name == "postgresql":  # an SQLite transaction holds the whole database already
+        rows = connection.execute(query.order_by(gateways.c.name).with_for_update(key_share=True)).all()
+    return {name for name, revoked_at in rows if revoked_at is not None}
+
+
+def set_group(state: FleetState, names: Collection[str], group: str | None, actor: str | None = None) -> None:
+    if group is not None:
+        check_name(group, "group")
+    with state.write() as connection:
+        check_known(connection, names)
+        lock_gateways(connection, names)
+        connection.execute(gateways.update().where(among(connection, gateways.c.name, names)).values(group_name=group))
+        audit(connection, actor, "set group", *names, group=group)
+
+
+def list_gateways(state: FleetState, group: str | None = None) -> list[dict[str, Any]]:
+    query = sa.select(gateways).order_by(gateways.c.name)
+    with state.read() as connection:
+        rows = connection.execute(query.filter_by(group_name=group) if group else query)
+        return [row._asdict() for row in rows.all()]
+
+
+def check_known(connection: sa.Connection, names: Collection[str]) -> None:
+    known = connection.scalars(sa.select(gateways.c.name).where(among(connection, gateways.c.name, names)))
+    if unknown := set(names) - set(known):
+        raise UserError(f"no gateway is called {min(unknown)!r}; `wattsift gateway list` shows them all")
+
+
+def check_name(name: str, what: str) -> None:
+    if not re.fullmatch(GATEWAY_NAME_PATTERN, name):
+        raise UserError(
+            f"{name[:80]!r} cannot name a {what}: use up to 64 letters, digits, dots, hyphens and underscores, "
+            "starting with a letter or a digit"
+        )
+
+
+def request_resend(state: FleetState, since: int, names: Collection[str] = ()) -> int:
+    """Ask these gateways, or all, to send their results again as each is heard from. Gives their number."""
+    with state.write() as connection:
+        check_known(connection, names)
+        if not names:
+            names = connection.scalars(sa.select(gateways.c.name)).all()
+            write_setting(connection, RESEND_SINCE, since)
+        asked = set(names) - lock_gateways(connection, names)
+        earliest = sa.case((gateways.c.resend_since < since, gateways.c.resend_since), else_=since)
+        connection.execute(
+            gateways.update().where(among(connection, gateways.c.name, asked)).values(resend_since=earliest)
+        )
+        audit(connection, None, "request resend", f"{len(asked)} gateways", since=since)
+    return len(asked)
