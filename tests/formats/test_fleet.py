@@ -1,0 +1,100 @@
+import gzip
+import io
+import json
+import zipfile
+from contextlib import closing
+
+import numpy as np
+import pytest
+import sqlalchemy as sa
+
+from cloud_trainer.dashboard import accounts
+from cloud_trainer.dashboard.queries.common import Paging
+from cloud_trainer.dashboard.queries.household import HouseholdQuestion, household
+from cloud_trainer.dashboard.queries.programmes import programme
+from cloud_trainer.fleet.backup import restore
+from cloud_trainer.fleet.database.copying import copy_database
+from cloud_trainer.fleet.database.engine import create_engine, upgrade
+from cloud_trainer.fleet.database.tables import certificates, gateways
+from cloud_trainer.fleet.enrolment.identities import fleet_authority
+from cloud_trainer.fleet.state import SQLITE_FILE, open_state
+from cloud_trainer.fleet.summaries import load_profiles
+from cloud_trainer.fleet.updates import keys, releases, rollouts
+from edge_agent.analysis import profile
+from edge_agent.analysis.vectors import check_vectors
+from tests.formats.fixtures import copy, read
+from tests.formats.write_fleet import DAY, PASSWORD, dump
+from tests.support.fleet import MODEL, assert_totals_are_exact, at, id_of, results_of, rows, whole_demand
+from wattsift_proto.bundles import check_agent_can_run, open_bundle
+
+
+def check_content(state):
+    """What the packed and JSON columns mean."""
+    results = results_of(state)
+    assert results.start.tolist() == [at(slot) for slot in range(3 * DAY + 1)]
+    assert results.consumption_wh.tolist() == [100] * 3 * DAY + [50]
+    np.testing.assert_array_equal(results.appliance_wh["fridge"], [25] * 3 * DAY + [np.nan])
+    assert (results.revision[-1], results.coverage_s[-1], results.no_appliances[-1]) == (2, 450, "no_model")
+    assert results.model[0] == MODEL
+    assert_totals_are_exact(state)
+    ids, profiles = load_profiles(state)
+    assert profile.energy_kwh(profiles[ids.index(id_of(state))]).sum() == pytest.approx(0.1 * 3 * DAY)
+
+    home = household(state, id_of(state), HouseholdQuestion())
+    assert (home.household.account, home.attributes) == ("00412", {"heating": "électrique"})
+    assert (home.score.chances[0].segment.id, home.alerts[0].subject) == (2, "fridge")
+    assert home.energy.cost.total == pytest.approx(0.25 * 28.85)
+    saved = programme(state, 1, Paging())
+    assert (saved.programme.name, saved.members.total, len(saved.events)) == ("Evenings", 1, 1)
+    assert accounts.check_password(state, "ada", PASSWORD, "").operates
+    with state.read() as connection:
+        release = releases.find_release(connection, rollouts.status(connection).release)
+        assert releases.release_models(connection, release.digest).segments.spec == release.segments
+        assert releases.release_report(connection, release.digest, "segments") == b"<p>A report</p>"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_cloud_database_1(tmp_path, request, kind):
+    (tmp_path / SQLITE_FILE).write_bytes(gzip.decompress(read("cloud-database.v1.db.gz")))
+    url = None
+    if kind == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+        source, target = sa.create_engine(f"sqlite:///{tmp_path / SQLITE_FILE}"), create_engine(url)
+        upgrade(target, "0001")
+        copy_database(source, target)
+        source.dispose()
+        target.dispose()
+    expected = json.loads(read("cloud-database.v1.json"))
+    assert all(expected.values()), "every table has a row"
+    with closing(open_state(tmp_path, url)) as state:
+        found = dump(state.engine)
+        for table, written in expected.items():
+            assert [{column: row[column] for column in written[0]} for row in found[table]] == written
+        check_content(state)
+
+
+def test_backup_1_and_journal_1(tmp_path):
+    zipfile.ZipFile(io.BytesIO(read("backup.v1.zip"))).extractall(tmp_path / "backup")
+    journal = copy("journal.v1.jsonl", tmp_path / "journal.jsonl")
+    with closing(open_state(tmp_path / "state")) as state:
+        restore(tmp_path / "backup", state, journal)
+        check_content(state)
+        assert fleet_authority(state).certificate.subject.rfc4514_string() == "CN=Wattsift fleet authority"
+        assert keys.server_key(state).public == keys.gateway_keys(state)[0]
+
+        found = [(row.name, row.group_name, bool(row.revoked_at)) for row in rows(state, gateways)]
+        assert found == [("gw1", "north", False), ("gw2", "north", True), ("gw3", "south", False)]
+        assert len(rows(state, certificates, gateway="gw1")) == 2
+        assert [len(each) for each in keys.release_keys(state)] == [1, 1]
+        assert whole_demand(state).consumption_wh.sum() == results_of(state).consumption_wh.sum()
+        assert (list(accounts.list_accounts(state)), dump(state.engine)["credentials"]) == (["ada"], [])
+
+
+def test_bundle_1():
+    facts = json.loads(read("bundle.v1.json"))
+    bundle = open_bundle(read("bundle.v1.bundle"), [facts["key"]])
+    check_agent_can_run(bundle.manifest)
+    models = bundle.models()
+    assert (bundle.manifest.name, bundle.digest, sorted(models.digests)) == ("first", facts["digest"], facts["models"])
+    assert {"appliance_watts", "segment_probabilities"} <= bundle.vectors().keys()
+    check_vectors(models, bundle.vectors())

@@ -1,0 +1,163 @@
+"""The cloud's database, a backup with its journal, and a bundle. Their keys were made for these files alone."""
+
+import gzip
+import io
+import json
+import os
+import zipfile
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+import polars as pl
+import sqlalchemy as sa
+from argon2 import PasswordHasher
+from cryptography import x509
+
+from cloud_trainer.dashboard import accounts, credentials
+from cloud_trainer.dashboard.credentials import Role
+from cloud_trainer.dashboard.errors import Forbidden
+from cloud_trainer.dashboard.queries.alerts import AlertAction, act_on_alerts
+from cloud_trainer.dashboard.queries.candidates import LoadCache
+from cloud_trainer.dashboard.queries.events import NewEvent, record_event
+from cloud_trainer.dashboard.queries.programmes import NewProgramme, save_programme
+from cloud_trainer.dashboard.tariffs import Tariff, save_tariff
+from cloud_trainer.fleet.backup import BACKUP_VERSION, back_up
+from cloud_trainer.fleet.collector.health import Report, store_health
+from cloud_trainer.fleet.collector.refusals import record_refusals
+from cloud_trainer.fleet.database.engine import SCHEMA_VERSION
+from cloud_trainer.fleet.enrolment.gateways import NewGateway, add_gateways, revoke_gateways
+from cloud_trainer.fleet.enrolment.renewal import renew
+from cloud_trainer.fleet.journal import JOURNAL_FILE, JOURNAL_VERSION, keep_journal
+from cloud_trainer.fleet.register.importing import import_register
+from cloud_trainer.fleet.register.privacy import erase_household
+from cloud_trainer.fleet.state import SQLITE_FILE, open_state
+from cloud_trainer.fleet.summaries import refresh_due
+from cloud_trainer.fleet.updates import rollouts
+from cloud_trainer.fleet.updates.assigning import assign_household
+from cloud_trainer.fleet.updates.plan import Plan
+from cloud_trainer.fleet.updates.releases import create_release
+from cloud_trainer.fleet.updates.rotation import rotate_release_key
+from cloud_trainer.fleet.updates.sealing import seal
+from tests.formats.fixtures import write_new
+from tests.support.fleet import at, block, id_of, score, store
+from tests.support.models import appliance_model, segment_model
+from wattsift_proto.base import digest
+from wattsift_proto.bundles import Manifest, Models, read_bundle
+from wattsift_proto.codec import BadMessage
+from wattsift_proto.health import Health
+from wattsift_proto.renewal import Certificate
+from wattsift_proto.results import Alert
+from wattsift_proto.signing import SigningKey, content_of
+
+PASSWORD = "a fixture's password"
+DAY = 96
+
+
+def dump(engine):
+    """Every row of every table, alike from both databases. Bytes stand as their digest."""
+
+    def plain(value):
+        return digest(value) if isinstance(value, bytes) else value.isoformat()
+
+    schema = sa.MetaData()
+    with engine.connect() as connection:
+        schema.reflect(connection)
+        tables = {
+            name: sorted(
+                connection.execute(table.select()), key=lambda row: [row._mapping[key] for key in table.primary_key]
+            )
+            for name, table in sorted(schema.tables.items())
+            if name != "alembic_version"
+        }
+    return json.loads(
+        json.dumps({name: [row._asdict() for row in rows] for name, rows in tables.items()}, default=plain)
+    )
+
+
+def fill(state, folder):
+    """A row in every table."""
+    state.set_timezone("Europe/London")
+    add_gateways(state, [NewGateway(name, folder / name, "north") for name in ("gw1", "gw2")])
+    store(state, block(range(3 * DAY)), score(0, 1), score(1, 2), block([0], household="erased"))
+    store(state, Alert(household="home", kind="long_run", subject="fridge", active=True, time=at(9), detail="Long."))
+    store_health(state, [Report("gw1", Health(online=True, time=at(9), rejected={"stale": 2}), retained=True)])
+    record_refusals(state, [("gw2", BadMessage("malformed", "it is cut short"))])
+    register = {"gateway": ["gw1"], "household": ["home"], "account": ["00412"], "heating": ["électrique"]}
+    import_register(state, pl.DataFrame(register))
+    refresh_due(state)
+    store(state, block([3 * DAY], 50, revision=2, coverage_s=450, shares={}))
+
+    create_release(state, Models(segments=segment_model()), name="first", reports={"segments": b"<p>A report</p>"})
+    rollouts.start(state, "first", Plan())
+    assign_household(state, id_of(state), "first")
+
+    for name in ("ada", "left"):
+        accounts.add_account(state, name, Role.OPERATOR, PASSWORD)
+    with suppress(Forbidden):
+        accounts.log_in(state, "ada", "a guess", "192.0.2.7")
+    credentials.add_token(state, "billing", Role.VIEWER, credentials.MAX_TOKEN_DAYS)
+    save_tariff(state, "default", Tariff(currency="GBP", price=0.25))
+    act_on_alerts(state, AlertAction(action="mute", ids=[1]), "ada")
+    programme = save_programme(state, LoadCache(state), NewProgramme(name="Evenings", target_kw=0.01), "ada")
+    start, end = (datetime.fromtimestamp(at(2 * DAY + slot), UTC) for slot in (68, 72))
+    record_event(state, programme.id, NewEvent(start=start, end=end), "ada")
+
+
+def carry_on(state, folder):
+    """An entry of every kind in the journal."""
+    add_gateways(state, [NewGateway("gw3", folder / "gw3", "south")])
+    current = (folder / "gw1" / "identity" / "gateway.crt").read_bytes()
+    renew(
+        state, "gw1", Certificate(pem=current), x509.load_pem_x509_certificate(current).not_valid_after_utc.timestamp()
+    )
+    revoke_gateways(state, ["gw2"])
+    SigningKey().save(folder / "next.key")
+    rotate_release_key(state, folder / "next.key")
+    rollouts.abort(state)
+    erase_household(state, id_of(state, "gw1/erased"))
+    accounts.remove_account(state, "left")
+    credentials.revoke_token(state, "billing")
+    keep_journal(state)
+
+
+@cache
+def fleet_files():
+    """They belong together, so write all of them or none."""
+    cheap_hashes = mock.patch.object(accounts, "_HASHER", PasswordHasher(time_cost=1, memory_cost=64, parallelism=1))
+    with TemporaryDirectory() as scratch, cheap_hashes, mock.patch.dict(os.environ, LOGNAME="operator"):
+        folder, backup, zipped = Path(scratch), Path(scratch, "backup"), io.BytesIO()
+        with closing(open_state(folder / "state")) as state:
+            fill(state, folder)
+            rows = dump(state.engine)
+            back_up(state, backup)
+            carry_on(state, folder)
+        with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in sorted(filter(Path.is_file, backup.rglob("*"))):
+                archive.write(path, path.relative_to(backup))
+        return {
+            "database": gzip.compress((backup / SQLITE_FILE).read_bytes(), mtime=0),
+            "rows": json.dumps(rows, indent=1, ensure_ascii=False).encode(),
+            "backup": zipped.getvalue(),
+            "journal": (state.folder / JOURNAL_FILE).read_bytes(),
+        }
+
+
+@cache
+def bundle_files():
+    key, models = SigningKey(), Models(appliance_model(), segment_model())
+    envelope = seal(models, "first", key)
+    facts = {"key": key.public, "digest": read_bundle(content_of(envelope)).digest, "models": sorted(models.digests)}
+    return {"bundle": envelope, "facts": json.dumps(facts, indent=1).encode()}
+
+
+if __name__ == "__main__":
+    write_new(f"cloud-database.v{SCHEMA_VERSION}.db.gz", lambda _: fleet_files()["database"])
+    write_new(f"cloud-database.v{SCHEMA_VERSION}.json", lambda _: fleet_files()["rows"])
+    write_new(f"backup.v{BACKUP_VERSION}.zip", lambda _: fleet_files()["backup"])
+    write_new(f"journal.v{JOURNAL_VERSION}.jsonl", lambda _: fleet_files()["journal"])
+    write_new(f"bundle.v{Manifest.FORMAT_VERSION}.bundle", lambda _: bundle_files()["bundle"])
+    write_new(f"bundle.v{Manifest.FORMAT_VERSION}.json", lambda _: bundle_files()["facts"])

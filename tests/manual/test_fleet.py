@@ -1,0 +1,97 @@
+import json
+from contextlib import closing
+
+import pytest
+
+from cloud_trainer.dashboard import accounts
+from cloud_trainer.dashboard.app import create_app
+from cloud_trainer.fleet.state import open_state
+from cloud_trainer.fleet.summaries import refresh_due
+from edge_agent.updates.store import UpdateStore
+from tests.support.dashboard import serving
+from tests.support.fleet import FakeGateway, batch_of, block, store
+from tests.support.models import appliance_model, segment_model
+from tests.support.needs import program, wait_until
+from wattsift_proto.config import load_config
+from wattsift_proto.loopback import LOOPBACK, free_port, is_listening
+
+
+@pytest.fixture
+def state(manual):
+    with closing(open_state(manual.folder / "wattsift-state")) as opened:
+        yield opened
+
+
+def test_operations(manual, wattsift_cli):
+    program("mosquitto")
+    port, service_port = free_port(), free_port()
+    here = {"meters.example.com": f"localhost --port {port} --service-port {service_port}", "/backups": "backups"}
+    manual.run("operations.md", "wattsift broker", swap=here)
+    with manual.start("operations.md", "broker/run"):
+        manual.run("operations.md", "wattsift gateway add")
+        wait_until(lambda: is_listening(service_port), "the broker")
+        with (
+            manual.start("operations.md", "wattsift serve", swap={"serve": "serve --port 0"}) as service,
+            FakeGateway(load_config(manual.folder / "elm-court" / "agent.toml").cloud, "elm-court") as gateway,
+        ):
+            assert any("/login/" in line for line in service.stdout)
+            assert gateway.deliver(batch_of(block([0], household="flat-1"))).refused is None
+            (manual.folder / "register.csv").write_text(manual.block("operations.md", "gateway,household"))
+            wattsift_cli("household", "import", "register.csv")
+            manual.run("operations.md", "wattsift backup", swap=here)
+            wattsift_cli("gateway", "revoke", "elm-court")
+            gateway.wait(lambda: not gateway.link.connected, "the revoked gateway to be cut off")
+    assert service.returncode == 0
+
+    manual.run("operations.md", "wattsift restore", swap=here)
+    assert "revoked" in wattsift_cli("gateway", "list", "--state", "new-state").stdout
+    [home] = json.loads(wattsift_cli("household", "list", "--json", "--state", "new-state").stdout)
+    assert (home["account"], home["attributes"]) == ("00412", {"heating": "electric"})
+
+
+def test_release_and_roll_out(manual, wattsift_cli):
+    appliance_model().save(manual.folder / "appliance-model")
+    segment_model().save(manual.folder / "segment-model")
+    wattsift_cli("gateway", "add", "elm-court", "--out", "elm-court")
+    shown = manual.run("updates.md", "wattsift (release appliance|rollout)")
+    assert "Rollout 1 of spring: running" in shown
+    assert "1 assigned" in shown
+
+
+def test_a_key_kept_elsewhere_and_installing_without_the_cloud(manual, wattsift_cli):
+    segment_model().save(manual.folder / "model")
+    key = {"PUBLIC_KEY": manual.run("updates.md", "release-key new").strip()}
+    assert "Released spring" in manual.run("updates.md", "release-key (trust|sign)|release spring", swap=key)
+
+    wattsift_cli("gateway", "add", "elm-court", "--out", "elm-court", "--timezone", "Europe/London")
+    (manual.folder / "agent.toml").write_text((manual.folder / "elm-court/agent.toml").read_text().split("[cloud]")[0])
+    manual.run("updates.md", "wattsift-agent install", swap=key)
+    installed = UpdateStore(manual.folder / "data").installed_models()
+    assert installed.segments.digest == segment_model().digest
+
+
+def test_accounts(manual, state, monkeypatch):
+    monkeypatch.setattr(accounts, "_HASHER", accounts.PasswordHasher(time_cost=1, memory_cost=64, parallelism=1))
+    assert manual.run("dashboard.md", "user (add|list)", stdin="the first password\n") == "ada\toperator\n"
+    manual.run("dashboard.md", "user (password|role)", stdin="the second password\n")
+    assert not accounts.check_password(state, "ada", "the second password", "").operates
+    manual.run("dashboard.md", "user remove")
+    assert not accounts.has_accounts(state)
+
+
+def test_the_api(manual, state, wattsift_cli, monkeypatch):
+    program("curl")
+    store(state, block(range(4 * 96), household="flat-1"), gateway="elm-court")
+    refresh_due(state)
+    (manual.folder / "register.csv").write_text(manual.block("operations.md", "gateway,household"))
+    monkeypatch.setenv("no_proxy", LOOPBACK)
+    with serving(create_app(state)) as url:
+        here = {"http://127.0.0.1:8000": url}
+        monkeypatch.setenv("TOKEN", manual.run("api.md", "token add", swap={"TOKEN=$(": "", "365)": "365"}).strip())
+        assert json.loads(manual.run("api.md", "curl.*overview", swap=here))["demand"]["peak"]["kw"] == 0.4
+        manual.run("api.md", "token revoke")
+        assert "log in" in manual.run("api.md", "curl.*overview", swap=here)
+
+        monkeypatch.setenv("TOKEN", wattsift_cli("token", "add", "planning", "--role", "operator").stdout.strip())
+        assert json.loads(manual.run("api.md", "curl.*register", swap=here)) == {"added": 0, "updated": 1}
+        assert json.loads(manual.run("api.md", "curl.*programmes", swap=here))["name"] == "Winter evenings"
