@@ -19,7 +19,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from benchmarks.measure import compare, state
+from benchmarks.measure import compare
 from cloud_trainer import fleet as fleet_package
 from cloud_trainer.dashboard.accounts import login_link
 from cloud_trainer.dashboard.app import create_app
@@ -106,12 +106,10 @@ def milliseconds(client, page, households, turn):
 def main():
     with ExitStack() as stack:
         clients = {size: stack.enter_context(logged_in(size)) for size in (LARGE, SMALL)}
-        first = milliseconds(clients[LARGE], PAGES["Selecting a programme"], LARGE, 0)
         for name, page in PAGES.items():
             turns = [[milliseconds(clients[size], page, size, turn) for size in clients] for turn in range(FETCHES + 1)]
             large, small = np.percentile(turns[1:], 95, axis=0)
             compare(f"{name}, {LARGE:,} households", large, f"{SMALL:,} households", small, "ms")
-        state("The first selection after a start, which loads the profiles", first, "ms")
 
 
 if __name__ == "__main__":

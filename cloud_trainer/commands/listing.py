@@ -1,6 +1,5 @@
 """What the fleet's commands share: times in the utility's zone, and lists as text or JSON."""
 
-import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime, tzinfo
 from typing import Any
@@ -19,8 +18,10 @@ def local_time(time: int | None, zone: tzinfo, form: str = "%Y-%m-%d %H:%M") -> 
     return None if time is None else datetime.fromtimestamp(time, zone).strftime(form)
 
 
-def show_json(rows: Sequence[Mapping[str, Any]]) -> None:
-    click.echo(json.dumps(rows, indent=2, default=str))
+def show_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    click.echo(to_json(value, indent=2))
 
 
 def show_table(rows: Sequence[Mapping[str, Any]], if_empty: str) -> None:

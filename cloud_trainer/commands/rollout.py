@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cloud_trainer.commands.listing import json_option, local_time, printable
+from cloud_trainer.commands.listing import json_option, local_time, printable, show_json
 from cloud_trainer.commands.root import main
 from cloud_trainer.commands.state import state_options
 
@@ -91,14 +91,12 @@ def abort(state: FleetState, rollout_id: int | None) -> None:
 
 
 def _show(state: FleetState, rollout_id: int | None, as_json: bool = False) -> None:
-    from pydantic_core import to_json
-
     from cloud_trainer.fleet.updates import rollouts
 
     with state.read() as connection:
         shown = rollouts.status(connection, rollout_id)
     if as_json:
-        click.echo(to_json(shown, indent=2))
+        show_json(shown)
         return
     reason = f" ({printable(shown.reason)})" if shown.reason else ""
     click.echo(f"Rollout {shown.id} of {shown.release}: {shown.state.replace('_', ' ')}{reason}")

@@ -30,7 +30,7 @@ def in_background(once: Sequence[Chore], repeating: Sequence[Chore]) -> Iterator
                     log.exception("A background job of the dashboard failed, and will be tried until it works")
                 failing = True
 
-    jobs = [*once, *(partial(repeat, chore) for chore in repeating)]
+    jobs: list[Chore] = [*once, *(partial(repeat, chore) for chore in repeating)]
     threads = [threading.Thread(target=job, name="dashboard", daemon=True) for job in jobs]
     for thread in threads:
         thread.start()

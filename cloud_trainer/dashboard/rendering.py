@@ -1,7 +1,6 @@
 """Turning an answer into a page or a CSV file."""
 
 import io
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,7 +13,6 @@ from cloud_trainer.dashboard.access import SESSION_COOKIE, csrf_token
 from cloud_trainer.dashboard.charts import figures
 from cloud_trainer.dashboard.formats import FILTERS
 from cloud_trainer.dashboard.queries.alerts import count_open
-from cloud_trainer.dashboard.queries.common import Answer
 from cloud_trainer.fleet.state import TIMEZONE
 from cloud_trainer.reports.colours import series_colour
 from cloud_trainer.reports.tables import write_csv
@@ -68,10 +66,7 @@ def download(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
-def as_csv(name: str, kind: type[Answer], rows: Sequence[Answer]) -> CsvResponse:
-    """A column for each field, with a segment given by its name."""
-    columns = {field: [getattr(row, field) for row in rows] for field in kind.model_fields}
-    columns["segment"] = [segment.name for segment in columns["segment"]]
+def as_csv(name: str, table: pl.DataFrame) -> CsvResponse:
     content = io.BytesIO()
-    write_csv(pl.DataFrame(columns), content, decimals=3)
+    write_csv(table, content, decimals=3)
     return CsvResponse(content.getvalue(), headers=download(name))

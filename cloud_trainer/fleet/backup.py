@@ -12,7 +12,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from cloud_trainer.dashboard.tables import credentials
-from cloud_trainer.fleet.database.copying import copy_database
+from cloud_trainer.fleet.database.copying import copy_database, copy_pages
 from cloud_trainer.fleet.database.statements import audit
 from cloud_trainer.fleet.database.tables import gateways, households, settings
 from cloud_trainer.fleet.journal import JOURNAL_FILE, Lines, keep_journal, merge_journal, read_journal
@@ -47,8 +47,12 @@ def back_up(state: FleetState, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".wattsift-", dir=out.parent) as scratch:
         draft = Path(scratch, "backup")
-        with closing(open_state(draft)) as copy:
-            copy_database(state.engine, copy.engine)
+        draft.mkdir(mode=0o700)
+        if state.engine.name == "sqlite":
+            copy_pages(state.engine, draft / SQLITE_FILE)
+        else:
+            with closing(open_state(draft)) as copy:
+                copy_database(state.engine, copy.engine)
         merge_journal(state, {})
         _copy_files(state.folder, draft)
         write_atomically(draft / MANIFEST, json.dumps({"version": BACKUP_VERSION, "time": int(time.time())}).encode())

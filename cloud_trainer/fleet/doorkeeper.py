@@ -29,7 +29,7 @@ class Doorkeeper(Worker):
     def step(self) -> None:
         with self._state.read() as connection:
             waiting = sa.select(*certificates.c["serial", "gateway"]).where(certificates.c.to_evict == sa.true())
-            revoked = dict(connection.execute(waiting).all())
+            revoked: dict[str, str] = dict(connection.execute(waiting).all())
             entries = connection.scalar(sa.select(sa.func.count()).select_from(journal))
         if entries != self._entries:
             keep_journal(self._state)

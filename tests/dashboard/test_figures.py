@@ -1,5 +1,7 @@
 """The API's figures, against sums over what the gateways sent and over the database's rows."""
 
+import csv
+import io
 import statistics
 from collections import Counter, defaultdict
 from datetime import date, datetime
@@ -181,6 +183,20 @@ def test_pages_of_a_sorted_list_hold_each_household_once(operator, fleet):
     assert [home["id"] for page in pages for home in page["items"]] == [row.id for row in expected]
     assert {(page["total"], page["pages"]) for page in pages} == {(HOUSEHOLDS, 4)}
     assert len(operator.get("/api/v1/households.csv?page_size=1").text.splitlines()) == 1 + HOUSEHOLDS
+
+
+def test_the_households_csv_holds_what_the_list_does(operator):
+    parse = datetime.fromisoformat
+    operator.post("/api/v1/households/1/move-out")
+    for query in ("status=open", "status=closed", "q=nobody"):
+        listed = operator.get(f"/api/v1/households?{query}").json()["households"]["items"]
+        saved = csv.DictReader(io.StringIO(operator.get(f"/api/v1/households.csv?{query}").text))
+        for row, home in zip(saved, listed, strict=True):
+            assert row.keys() == home.keys()
+            assert (row["name"], row["segment"]) == (home["name"], home["segment"]["name"])
+            assert float(row["daily_kwh"] or 0) == pytest.approx(home["daily_kwh"] or 0, abs=1e-3)
+            for name in ("closed_at", "last_result"):
+                assert row[name] == "" if home[name] is None else parse(row[name]) == parse(home[name])
 
 
 def test_gateways_show_what_they_reported(operator, fleet):

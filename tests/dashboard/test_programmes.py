@@ -6,7 +6,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 
+from cloud_trainer.dashboard.app import create_app
 from cloud_trainer.dashboard.queries import candidates
 from cloud_trainer.dashboard.queries.events import verify_due_events
 from cloud_trainer.fleet.collector.store import store_batches
@@ -158,3 +160,11 @@ def test_an_erased_household_leaves_its_programmes(operator):
     assert first["household"] not in operator.get(programme).text
     assert operator.delete(programme).status_code == 204
     assert operator.get(programme).status_code == 404
+
+
+def test_the_profiles_are_read_before_the_first_selection_asks(fleet, monkeypatch):
+    app = create_app(fleet)
+    with TestClient(app):
+        pass
+    monkeypatch.setattr("cloud_trainer.dashboard.queries.candidates.load_profiles", None)
+    assert len(app.state.load_cache.get().ids) == HOUSEHOLDS

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
+import polars as pl
 import sqlalchemy as sa
 from pydantic import Field
 
@@ -93,11 +94,20 @@ def find_households(state: FleetState, question: HouseholdsQuestion) -> Househol
     return Households(households=page, segments=catalogue.choices(question.segment), fields=fields)
 
 
-def all_households(state: FleetState, question: HouseholdsQuestion) -> list[HouseholdRow]:
-    """Every match, whatever the page."""
-    zone, catalogue = state.timezone, read_catalogue(state)
+def all_households(state: FleetState, question: HouseholdsQuestion) -> pl.DataFrame:
+    """Every match, whatever the page, with the columns of a `HouseholdRow`. A segment is given by its name."""
+    stored = {"daily_kwh": households.c.daily_wh / 1000, "last_result": households.c.last_start + INTERVAL_S}
+    columns = {name: stored[name] if name in stored else households.c[name] for name in HouseholdRow.model_fields}
     with state.read() as connection:
-        return [household_row(row, catalogue, zone) for row in connection.execute(_matching(connection, question))]
+        rows = connection.execute(_matching(connection, question).with_only_columns(*columns.values())).all()
+    schema = {name: column.type.python_type for name, column in columns.items()}
+    table = pl.DataFrame(list(zip(*rows, strict=True)), schema, orient="col")
+    catalogue = read_catalogue(state)
+    names = {segment: catalogue.name(segment).name for segment in table["segment"].unique()}
+    return table.with_columns(
+        pl.col("segment").replace_strict(names, return_dtype=pl.String),
+        *(pl.from_epoch(name) for name in ("closed_at", "last_result")),
+    )
 
 
 def household_row(row: sa.Row[Any], catalogue: Catalogue, zone: ZoneInfo) -> HouseholdRow:

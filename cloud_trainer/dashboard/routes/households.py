@@ -7,7 +7,6 @@ from fastapi import Query, Request, Response
 from cloud_trainer.dashboard.access import State
 from cloud_trainer.dashboard.queries.household import Household, HouseholdQuestion, household
 from cloud_trainer.dashboard.queries.households import (
-    HouseholdRow,
     Households,
     HouseholdsQuestion,
     all_households,
@@ -30,7 +29,7 @@ def get_households(state: State, question: Search) -> Households:
 @api.get("/households.csv", response_class=CsvResponse)
 def get_households_csv(state: State, question: Search) -> Response:
     """Every household that matches, whatever the page."""
-    return as_csv("households.csv", HouseholdRow, all_households(state, question))
+    return as_csv("households.csv", all_households(state, question))
 
 
 @api.get("/households/{household_id}")

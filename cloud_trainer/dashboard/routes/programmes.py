@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import polars as pl
 from fastapi import BackgroundTasks, Query, Request, Response
 
 from cloud_trainer.dashboard.access import Operator, State
@@ -100,4 +101,6 @@ def programme_page(request: Request, state: State, programme_id: PathId, paging:
 
 
 def _call_list(name: str, members: list[Member]) -> Response:
-    return as_csv(name, Member, [each for each in members if each.group != "withdrawn"])
+    called = [each for each in members if each.group != "withdrawn"]
+    columns = {field: [getattr(each, field) for each in called] for field in Member.model_fields}
+    return as_csv(name, pl.DataFrame(columns | {"segment": [each.segment.name for each in called]}))

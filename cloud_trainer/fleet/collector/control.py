@@ -18,7 +18,7 @@ from cloud_trainer.fleet.worker import Worker
 from wattsift_proto import topics
 from wattsift_proto.codec import BadMessage, decode, encode
 from wattsift_proto.health import Health
-from wattsift_proto.mqtt import KEEPALIVE_S, BrokerSettings, Connection
+from wattsift_proto.mqtt import BrokerSettings, Connection
 from wattsift_proto.renewal import Certificate
 from wattsift_proto.results import Resend
 from wattsift_proto.topics import Down, Up
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 TICK_S = 1
 IDLE_WAIT_S = 0.2
+JUST_HEARD_S = 60
 RESENDS_A_TICK = 20  # each may bring 30 days of results
 
 
@@ -88,7 +89,7 @@ class Control(Worker):
 
     def _ask_for_resends(self) -> None:
         """The broker keeps no request for a gateway that is away, and `online` may date from before a restore."""
-        heard = gateways.c.online & (gateways.c.last_seen >= time.time() - KEEPALIVE_S)
+        heard = gateways.c.online & (gateways.c.last_seen >= time.time() - JUST_HEARD_S)
         due = sa.select(*gateways.c["name", "resend_since"]).where(gateways.c.resend_since.is_not(None), heard)
         with self._state.read() as connection:
             requests = connection.execute(due.limit(RESENDS_A_TICK)).all()

@@ -1,6 +1,8 @@
 """Copying every table from one database to another, of either kind."""
 
+import sqlite3
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,10 +13,16 @@ ROWS_AT_ONCE = 2_000
 def copy_database(source: sa.Engine, target: sa.Engine) -> None:
     """Both have the current schema. The target's rows are replaced in one transaction."""
     if source.name == target.name == "sqlite":
-        with closing(source.raw_connection()) as theirs, closing(target.raw_connection()) as ours:
-            theirs.backup(ours.driver_connection)  # page by page, and in one step so that it sees one moment
+        copy_pages(source, Path(target.url.database or ""))
     else:
         _copy_rows(source, target)
+
+
+def copy_pages(source: sa.Engine, target: Path) -> None:
+    """From SQLite to a file, which may be new. It is one step, so it sees one moment."""
+    target.touch(mode=0o600)
+    with closing(source.raw_connection()) as theirs, closing(sqlite3.connect(target)) as ours:
+        theirs.backup(ours)
 
 
 def _copy_rows(source: sa.Engine, target: sa.Engine) -> None:
