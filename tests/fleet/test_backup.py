@@ -53,6 +53,15 @@ def test_a_restore_and_the_gateways_resend_give_back_everything(new_state, tmp_p
     assert "user stolen" in (new.folder / "broker" / "acl").read_text()
 
 
+def test_a_restore_leaves_the_other_tables_of_a_database_alone(state, new_state, tmp_path):
+    back_up(state, tmp_path / "backup")
+    with (shared := new_state("postgresql")).write() as connection:
+        connection.exec_driver_sql("CREATE TABLE bills AS SELECT 7 AS amount")
+    restore(tmp_path / "backup", shared, None)
+    with shared.read() as connection:
+        assert connection.exec_driver_sql("SELECT amount FROM bills").all() == [(7,)]
+
+
 def test_a_backup_is_private_and_overwrites_nothing(run, state, tmp_path):
     store(state, block([0]))
     run("backup", "--out", tmp_path / "backup")

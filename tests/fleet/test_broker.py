@@ -146,3 +146,20 @@ def test_a_gateway_renews_an_ageing_certificate_and_connects_with_the_new_one(st
     assert renewed.not_valid_after_utc.timestamp() > time.time() + 0.9 * GATEWAY_LIFE.total_seconds()
     assert len(rows(state, certificates)) == 2
     assert is_admitted(link)
+
+
+def test_queued_batches_and_retained_assignments_outlive_the_broker(state, tmp_path):
+    address = BrokerAddress(port=free_port(), service_port=free_port())
+    script, link = configure_broker(state, address), service_link(state)
+    site = load_config(add_gateway(state, "gw1", tmp_path / "gw1")).cloud
+    with running_broker(script, address.service_port), FakeGateway(site) as gateway:
+        with Collector(state, link, "session", own_broker=True):
+            gateway.deliver(batch_of(block([0])))
+        gateway.send(batch_of(block([1])))
+        with FakeGateway(link, "service") as service:
+            service.link.publish(topics.down("gw1", Down.ASSIGNMENT), b"kept", retain=True)
+            gateway.wait(lambda: gateway.heard(Down.ASSIGNMENT), "the assignment")
+    with running_broker(script, address.service_port), FakeGateway(site) as gateway:
+        assert gateway.wait(lambda: gateway.heard(Down.ASSIGNMENT), "the retained assignment") == [b"kept"]
+        with Collector(state, link, "session", own_broker=True):
+            wait_until(lambda: len(results_of(state).start) == 2, "the queued batch")

@@ -29,10 +29,12 @@ def _copy_rows(source: sa.Engine, target: sa.Engine) -> None:
     with source.connect() as reader, target.begin() as writer:
         one_moment = "BEGIN" if source.name == "sqlite" else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         reader.exec_driver_sql(one_moment)
-        theirs, ours = _reflect(reader), _reflect(writer)
-        for table in reversed(ours.sorted_tables):
+        theirs = _reflect(reader)
+        # A PostgreSQL database may hold other tables too.
+        tables = [table for table in _reflect(writer).sorted_tables if table.name in theirs.tables]
+        for table in reversed(tables):
             writer.execute(table.delete())
-        for table in ours.sorted_tables:
+        for table in tables:
             query = theirs.tables[table.name].select().execution_options(yield_per=ROWS_AT_ONCE)
             for rows in reader.execute(query).mappings().partitions():
                 writer.execute(table.insert(), [dict(row) for row in rows])
@@ -59,7 +61,8 @@ def _carry_counter(reader: sa.Connection, writer: sa.Connection, column: sa.Colu
     if reader.dialect.name == "sqlite":
         counter = reader.scalar(sa.text("SELECT seq FROM sqlite_sequence WHERE name = :table"), names)
     else:
-        counter = reader.scalar(sa.text(f"SELECT pg_sequence_last_value({sequence})"), names)
+        name = reader.scalar(sa.text(f"SELECT {sequence}"), names)
+        counter = reader.scalar(sa.text(f"SELECT last_value FROM {name} WHERE is_called"))
     if not (last := max(counter or 0, writer.scalar(sa.select(sa.func.max(column))) or 0)):
         return
     if writer.dialect.name == "sqlite":

@@ -22,6 +22,7 @@ SQLITE_PRAGMAS = (
     "secure_delete=ON",  # erased results must not linger in free pages
     "cache_size=-16000",  # kilobytes: enough for the collector's largest commits
     "wal_autocheckpoint=16000",  # pages: several of those commits
+    "journal_size_limit=134217728",  # bytes: the log grows while a backup reads, and would never shrink again
 )
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 """The database's own troubles, such as a lost connection or a full disk: the same work may succeed later."""
