@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cloud_trainer.fleet.database.bulk import among
+from cloud_trainer.fleet.database.bulk import among, as_dicts
 from cloud_trainer.fleet.database.statements import audit, insert_missing, read_setting, write_setting
 from cloud_trainer.fleet.database.tables import gateways
 from cloud_trainer.fleet.state import FleetState
@@ -43,8 +43,7 @@ def set_group(state: FleetState, names: Collection[str], group: str | None, acto
 def list_gateways(state: FleetState, group: str | None = None) -> list[dict[str, Any]]:
     query = sa.select(gateways).order_by(gateways.c.name)
     with state.read() as connection:
-        rows = connection.execute(query.filter_by(group_name=group) if group else query)
-        return [row._asdict() for row in rows.all()]
+        return as_dicts(connection.execute(query.filter_by(group_name=group) if group else query))
 
 
 def check_known(connection: sa.Connection, names: Collection[str]) -> None:

@@ -16,6 +16,12 @@ def among(connection: sa.Connection, column: sa.ColumnElement[Any], values: Coll
     return column.in_(sa.select(sa.column("value")).select_from(sa.func.json_each(json.dumps(list(values)))))
 
 
+def as_dicts(result: sa.Result[Any]) -> list[dict[str, Any]]:
+    """With plain keys: SQLAlchemy's own kind of string takes pydantic several times as long to write."""
+    names = [str(name) for name in result.keys()]  # noqa: SIM118
+    return [dict(zip(names, row, strict=True)) for row in result.all()]
+
+
 def put_rows(
     connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Tuples, *, lower: str | None = None
 ) -> None:

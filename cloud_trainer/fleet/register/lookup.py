@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from cloud_trainer.fleet.database.bulk import among
+from cloud_trainer.fleet.database.bulk import among, as_dicts
 from cloud_trainer.fleet.database.tables import gateways, household_attributes, households
 from wattsift_proto.errors import UserError
 
@@ -62,9 +62,8 @@ def list_households(connection: sa.Connection, gateway: str | None = None) -> li
     attributes: dict[int, dict[str, str]] = defaultdict(dict)
     for each, key, value in connection.execute(sa.select(household_attributes).join(households).where(chosen)):
         attributes[each][key] = value
-    rows = connection.execute(sa.select(households).where(chosen).order_by(households.c.id)).all()
-    names = households.columns.keys()
-    return [dict(zip(names, row, strict=True), attributes=attributes[row.id]) for row in rows]
+    rows = as_dicts(connection.execute(sa.select(households).where(chosen).order_by(households.c.id)))
+    return [row | {"attributes": attributes[row["id"]]} for row in rows]
 
 
 def note_register_change(connection: sa.Connection, names: Collection[str]) -> None:
