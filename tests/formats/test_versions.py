@@ -1,0 +1,52 @@
+import re
+
+import pytest
+
+from cloud_trainer.fleet import backup, journal
+from cloud_trainer.fleet.database import engine
+from cloud_trainer.fleet.register import privacy
+from cloud_trainer.hierarchy import result
+from edge_agent.analysis import profile
+from edge_agent.storage import database
+from edge_agent.updates.state import UpdateState
+from tests.formats.fixtures import FILES
+from tests.formats.gateway import MESSAGES
+from tests.support import pages
+from wattsift_proto import assignments, bundles, codec, signing, topics
+from wattsift_proto.appliance_model import ApplianceSpec
+from wattsift_proto.segment_model import SegmentSpec
+
+# Each format's version in the code, and the names of its fixtures.
+FORMATS = {
+    "Topics": (int(topics.ROOT.rpartition("/")[2]), []),
+    "Messages": (codec.WIRE_VERSION, [*MESSAGES]),
+    "Chunk": (assignments.CHUNK_VERSION, ["chunk"]),
+    "Envelope": (signing.ENVELOPE_VERSION, []),  # around the assignment and the bundle
+    "Assignment": (assignments.Assignment.FORMAT_VERSION, ["assignment"]),
+    "Bundle": (bundles.Manifest.FORMAT_VERSION, ["bundle"]),
+    "Appliance model": (ApplianceSpec.FORMAT_VERSION, []),
+    "Segment model": (SegmentSpec.FORMAT_VERSION, ["segment-model"]),
+    "Agent's database": (database.SCHEMA_VERSION, ["agent-database"]),
+    "Household's profile": (profile.FORMAT_VERSION, ["profile"]),
+    "Agent's update state": (UpdateState.FORMAT_VERSION, ["update-state"]),
+    "Cloud's database": (engine.SCHEMA_VERSION, ["cloud-database"]),
+    "Cloud's journal": (journal.JOURNAL_VERSION, ["journal"]),
+    "Backup": (backup.BACKUP_VERSION, ["backup"]),
+    "Household's export": (privacy.EXPORT_VERSION, []),
+    "Hierarchy": (result.FORMAT_VERSION, []),
+}
+
+
+def test_the_contract_names_the_version_of_each_format():
+    rows = re.findall(r"^\| ([^|]+) \| (\d+) \|", (pages.ROOT / "docs" / "contract.md").read_text(), re.MULTILINE)
+    assert {name: int(version) for name, version in rows} == {name: version for name, (version, _) in FORMATS.items()}
+
+
+def test_every_version_so_far_has_its_fixture():
+    wanted = {(name, f"v{n}") for version, names in FORMATS.values() for name in names for n in range(1, version + 1)}
+    assert wanted - {tuple(path.name.split(".")[:2]) for path in FILES.iterdir()} == set()
+
+
+@pytest.mark.parametrize("kind", [assignments.Assignment, bundles.Manifest, ApplianceSpec, SegmentSpec, UpdateState])
+def test_a_document_is_written_with_the_version_that_is_read(kind):
+    assert kind.model_fields["format_version"].default == kind.FORMAT_VERSION
