@@ -31,7 +31,7 @@ def backup(state: "FleetState", out: Path) -> None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="The fleet's latest journal.jsonl. By default, the one in the state folder.",
 )
-@click.option("--no-journal", is_flag=True, help="It is lost: undo the revocations and erasures made since the backup.")
+@click.option("--no-journal", is_flag=True, help="It is lost: undo later revocations, erasures and opt-outs.")
 @state_options
 def restore(state: "FleetState", folder: Path, journal: Path | None, no_journal: bool) -> None:
     """Fill a new database from a backup, keeping later revocations. Gateways then resend the last 30 days."""
@@ -46,6 +46,6 @@ def restore(state: "FleetState", folder: Path, journal: Path | None, no_journal:
         )
     found = journal if journal.exists() else None
     backup.restore(folder, state, found)
-    lost = "" if found else "revocation, key rotation, erasure or "
+    lost = "" if found else "revocation, key rotation, erasure, opt-out or "
     click.echo(f"Restored to {state.folder}. Repeat any {lost}change to the register made since the backup.")
     click.echo("Gateways keep the models that they run until the next rollout.")

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from cloud_trainer.dashboard.tables import credentials
 from cloud_trainer.fleet.database.copying import copy_database, copy_pages
 from cloud_trainer.fleet.database.statements import audit
-from cloud_trainer.fleet.database.tables import gateways, households, settings
+from cloud_trainer.fleet.database.tables import gateways, household_days, settings
 from cloud_trainer.fleet.journal import JOURNAL_FILE, Lines, keep_journal, merge_journal, read_journal
 from cloud_trainer.fleet.roster import request_resend
 from cloud_trainer.fleet.state import DATABASE_FILE, SQLITE_FILE, FleetState, open_state
@@ -114,9 +114,9 @@ def _check_unused(backup: Path, state: FleetState) -> None:
         ours, theirs = state.folder / name, backup / name
         if ours.exists() and theirs.exists() and ours.read_bytes() != theirs.read_bytes():
             raise UserError(f"{ours}: this is another fleet's key; restore to a new --state")
-    # In the fleet's own folder, any command fills a new database with the journal's gateways.
+    # In the fleet's own folder, any command fills a new database with the journal's gateways and opt-outs.
     is_own_folder = (state.folder / "tls" / "authority.pem").exists() and (backup / "tls" / "authority.pem").exists()
-    if _has_rows(state, households) or (_has_rows(state, gateways) and not is_own_folder):
+    if _has_rows(state, household_days) or (_has_rows(state, gateways) and not is_own_folder):
         raise UserError(f"{state.engine.url}: this database is in use; restore to a new --state or --database")
 
 

@@ -1,4 +1,4 @@
-"""What a restore must not undo: who may connect or log in, which keys are retired, and who has been erased.
+"""What a restore must not undo: who may connect or log in, which keys are retired, who opted out or was erased.
 
 Each such change is entered in the database by the transaction that makes it, and then copied to a file in the state
 folder. An entry in the file that the database lacks was made after its backup, and is carried out again.
@@ -33,6 +33,7 @@ class Change(StrEnum):
     ROTATION = "rotation"
     ASSIGNMENT = "assignment"
     ERASURE = "erasure"
+    OPT_OUT = "opt_out"
     ACCOUNT = "account"
     TOKEN = "token"
 

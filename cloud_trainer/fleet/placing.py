@@ -73,6 +73,12 @@ def place(connection: sa.Connection, spans: dict[Source, tuple[int, int]]) -> di
     return tenancies
 
 
+def occupants(connection: sa.Connection, sources: Sequence[Source]) -> list[int]:
+    """The ids of whoever lives at these sources now, added if need be. Their gateways must be locked."""
+    tenancies = place(connection, dict.fromkeys(sources, (END_OF_TIME - 1, END_OF_TIME - 1)))
+    return [tenancies[each][0].household_id for each in sources]
+
+
 def put_placements(connection: sa.Connection, placed: Iterable[tuple[Source, int, int | None]]) -> None:
     """Each is a source, a time, and whose its results are from then on."""
     rows = [(*source, since, household_id, False) for source, since, household_id in placed]

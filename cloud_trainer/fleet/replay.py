@@ -11,7 +11,7 @@ from cloud_trainer.fleet.database.tables import journal
 from cloud_trainer.fleet.enrolment.broker import write_access
 from cloud_trainer.fleet.enrolment.certificates import enter_certificates, enter_enrolment, enter_revocation
 from cloud_trainer.fleet.journal import Change, Lines
-from cloud_trainer.fleet.register.privacy import erase_again
+from cloud_trainer.fleet.register.privacy import erase_again, opt_out_again
 from cloud_trainer.fleet.state import FleetState
 from cloud_trainer.fleet.updates.rollouts import hold_fleet
 from cloud_trainer.fleet.updates.rotation import enter_rotation
@@ -25,6 +25,7 @@ _CARRY_OUT: dict[Change, Callable[..., None]] = {
     Change.ROTATION: enter_rotation,
     Change.ASSIGNMENT: hold_fleet,
     Change.ERASURE: erase_again,
+    Change.OPT_OUT: opt_out_again,
     Change.ACCOUNT: change_account_again,
     Change.TOKEN: end_credential,
 }

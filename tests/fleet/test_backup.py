@@ -2,6 +2,7 @@ import json
 import shutil
 from contextlib import closing
 
+import polars as pl
 import pytest
 
 from cloud_trainer.dashboard import accounts, credentials
@@ -13,6 +14,7 @@ from cloud_trainer.fleet.enrolment.gateways import add_gateway, revoke_gateways
 from cloud_trainer.fleet.enrolment.identities import fleet_authority
 from cloud_trainer.fleet.journal import JOURNAL_FILE, keep_journal
 from cloud_trainer.fleet.register.changes import move_out
+from cloud_trainer.fleet.register.importing import import_register
 from cloud_trainer.fleet.register.privacy import erase_household
 from cloud_trainer.fleet.state import SQLITE_FILE, open_state
 from cloud_trainer.fleet.summaries import refresh_due
@@ -131,11 +133,13 @@ def test_a_database_restored_by_other_means_catches_up_with_the_journal(run, sta
     assert json.loads(run("gateway", "list", "--json").stdout)[0]["revoked_at"]
 
 
-def test_a_lost_database_is_restored_in_its_own_folder(run, state, tmp_path):
+def test_a_lost_database_is_restored_in_its_own_folder_with_later_opt_outs(run, state, tmp_path):
     run("gateway", "add", "stolen", "--out", tmp_path / "stolen")
     store(state, block([0]), gateway="stolen")
     run("backup", "--out", tmp_path / "backup")
     run("gateway", "revoke", "stolen")
+    choices = {"gateway": "stolen", "household": ["home", "new", "willing"], "opt_out": ["yes", "yes", "no"]}
+    import_register(state, pl.DataFrame(choices))
     SigningKey().save(tmp_path / "next.key")
     rotate_release_key(state, tmp_path / "next.key")
     keep_journal(state)
@@ -144,6 +148,7 @@ def test_a_lost_database_is_restored_in_its_own_folder(run, state, tmp_path):
     run("restore", tmp_path / "backup")
     with closing(open_state(state.folder)) as restored:
         assert rows(restored, gateways)[0].revoked_at
+        assert [row.name for row in rows(restored, households, opt_out=True)] == ["home", "new"]
         assert whole_demand(restored).consumption_wh.sum() == 100
         assert release_keys(restored)[0] == {SigningKey.load(key_path(restored, "release")).public}
 

@@ -85,6 +85,7 @@ def test_backup_1_and_journal_1(tmp_path):
         found = [(row.name, row.group_name, bool(row.revoked_at)) for row in rows(state, gateways)]
         assert found == [("gw1", "north", False), ("gw2", "north", True), ("gw3", "south", False)]
         assert len(rows(state, certificates, gateway="gw1")) == 2
+        assert household(state, id_of(state), HouseholdQuestion()).household.opt_out
         assert [len(each) for each in keys.release_keys(state)] == [1, 1]
         assert whole_demand(state).consumption_wh.sum() == results_of(state).consumption_wh.sum()
         assert (list(accounts.list_accounts(state)), dump(state.engine)["credentials"]) == (["ada"], [])

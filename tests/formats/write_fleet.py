@@ -119,6 +119,7 @@ def carry_on(state, folder):
     rotate_release_key(state, folder / "next.key")
     rollouts.abort(state)
     erase_household(state, id_of(state, "gw1/erased"))
+    import_register(state, pl.DataFrame({"household": ["home"], "opt_out": ["yes"]}))
     accounts.remove_account(state, "left")
     credentials.revoke_token(state, "billing")
     keep_journal(state)

@@ -372,6 +372,7 @@ def test_a_revoked_gateway_is_neither_heard_nor_served(fleet):
     assert not fleet.downlink
     fleet.say("gw000", fleet.old, "refused", "forged")
     assert rows(fleet.state, assignments)[0].trouble is None
+    assert fleet.status.running == 7
 
 
 def test_a_reflashed_gateway_gets_its_model_again(fleet):

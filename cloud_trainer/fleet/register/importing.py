@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import polars as pl
@@ -11,8 +12,8 @@ import sqlalchemy as sa
 from cloud_trainer.fleet.database.bulk import among, put_rows, update_rows
 from cloud_trainer.fleet.database.statements import audit
 from cloud_trainer.fleet.database.tables import gateways, household_attributes, households
-from cloud_trainer.fleet.history import END_OF_TIME
-from cloud_trainer.fleet.placing import Source, lock_households, place
+from cloud_trainer.fleet.journal import Change, record
+from cloud_trainer.fleet.placing import Source, lock_households, occupants
 from cloud_trainer.fleet.register.lookup import IS_OPEN, note_register_change
 from cloud_trainer.fleet.roster import lock_gateways
 from cloud_trainer.fleet.state import FleetState
@@ -68,11 +69,11 @@ def import_register(
         known = sa.select(households.c.id).where(IS_OPEN, among(connection, households.c.gateway, names))
         before = set(connection.scalars(known))
         try:
-            tenancies = place(connection, dict.fromkeys(sources, (END_OF_TIME - 1, END_OF_TIME - 1)))
+            ids = occupants(connection, sources)
         except BadMessage as error:
             raise UserError(f"{source}: {error}") from error
-        ids = [tenancies[each][0].household_id for each in sources]
         lock_households(connection, ids)
+        _journal_opt_outs(connection, dict(zip(ids, sources, strict=True)), sheet.table)
         _write(connection, ids, sheet.table)
         note_register_change(connection, names)
         mark_changed(connection)
@@ -133,6 +134,14 @@ def _sources(connection: sa.Connection, sheet: _Sheet) -> list[Source]:
         if sources.setdefault((gateway, name), index) != index:
             raise sheet.mistake(index, f"{gateway}/{name} is in data row {sources[gateway, name] + 1} too")
     return list(sources)
+
+
+def _journal_opt_outs(connection: sa.Connection, sources: dict[int, Source], table: pl.DataFrame) -> None:
+    if "opt_out" in table.columns:
+        asked = list(compress(sources, table["opt_out"]))
+        fresh = sa.select(households.c.id).where(among(connection, households.c.id, asked), ~households.c.opt_out)
+        if ids := connection.scalars(fresh).all():
+            record(connection, Change.OPT_OUT, sources=[sources[each] for each in ids])
 
 
 def _write(connection: sa.Connection, ids: list[int], table: pl.DataFrame) -> None:

@@ -10,6 +10,7 @@ import polars as pl
 import sqlalchemy as sa
 from pydantic_core import to_json
 
+from cloud_trainer.fleet.database.bulk import among
 from cloud_trainer.fleet.database.statements import audit, insert_missing, upsert
 from cloud_trainer.fleet.database.tables import (
     household_days,
@@ -20,6 +21,7 @@ from cloud_trainer.fleet.database.tables import (
 )
 from cloud_trainer.fleet.history import Results, household_results
 from cloud_trainer.fleet.journal import Change, record
+from cloud_trainer.fleet.placing import Source, occupants
 from cloud_trainer.fleet.register.changes import RegisterChange, next_boundary
 from cloud_trainer.fleet.register.lookup import get_household
 from cloud_trainer.fleet.roster import lock_gateways
@@ -83,6 +85,13 @@ def erase_again(connection: sa.Connection, spans: Sequence[Span], opt_out: bool)
             _erase(connection, household_id, max(until for *_, until in spans))
         insert_missing(connection, placements, [{**source, "since": 0}, {**source, "since": until}])
         upsert(connection, placements, [{**source, "since": since, "erased": True}])
+
+
+def opt_out_again(connection: sa.Connection, sources: Sequence[Source]) -> None:
+    """After a restore."""
+    lock_gateways(connection, {gateway for gateway, _ in sources})
+    ids = occupants(connection, [(gateway, name) for gateway, name in sources])
+    connection.execute(households.update().where(among(connection, households.c.id, ids)).values(opt_out=True))
 
 
 def _erase(connection: sa.Connection, household_id: int, until: int) -> list[Span]:

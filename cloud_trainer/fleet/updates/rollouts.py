@@ -62,7 +62,7 @@ class RolloutStatus:
     gateways: dict[str, int]
     """By status."""
     running: int
-    """How many of its gateways say that they run the release now."""
+    """How many of its gateways say that they run the release now. A revoked one no longer counts."""
     notes: list[GatewayNote]
     """The failed, silent and skipped gateways, up to MAX_LISTED."""
     events: list[Event]
@@ -128,7 +128,8 @@ def status(connection: sa.Connection, rollout_id: int | None = None) -> RolloutS
         audit_log.c.subject == f"rollout {row.id}"
     )
     is_member = sa.exists().where(mine, members.gateway == assignments.c.gateway)
-    running = sa.select(sa.func.count()).where(assignments.c.running == row.release, is_member)
+    running = sa.select(sa.func.count()).select_from(assignments.join(gateways))
+    running = running.where(assignments.c.running == row.release, is_member, gateways.c.revoked_at.is_(None))
     return RolloutStatus(
         id=row.id,
         release=connection.execute(sa.select(releases.c.name).where(releases.c.digest == row.release)).scalar_one(),
