@@ -20,10 +20,13 @@ def standardised(rows: Floats) -> Floats:
 
 def dunn(distances: Floats, segments: Indices) -> float:
     """Equation 28."""
-    same = segments[:, None] == segments
-    if same.all():
+    groups, apart, across = np.unique(segments), np.inf, 1e-300
+    if len(groups) < 2:
         return np.nan
-    return float(distances.min(where=~same, initial=np.inf) / (distances.max(where=same, initial=0) + 1e-300))
+    for members in segments == groups[:, None]:
+        own = distances[members]
+        apart, across = min(apart, own.min(axis=0)[~members].min()), max(across, own.max(axis=0)[members].max())
+    return float(apart / across)
 
 
 def entropy_of_eigenvalues(series: Floats, segments: Indices) -> float:

@@ -24,7 +24,7 @@ from cloud_trainer.segmentation.mixture.problem import Problem, parameter_cost
 from edge_agent.analysis.segments.density import EllipticalBlock, Floats, Indices
 
 _SAMPLE_ROWS = 20_000
-_SHARD_CELLS = 1_000_000
+_SHARD_CELLS = 200_000
 _FREEDOM_ROUNDS = 20  # After these it stays, or it could swing between two neighbours for ever.
 # A small component can settle on any chance clump, so its parameters cost at least what they would with this many rows.
 _LEAST_COSTED_ROWS = 150

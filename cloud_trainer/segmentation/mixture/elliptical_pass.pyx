@@ -148,7 +148,7 @@ cdef vectorised add_scaled(
 
 
 cdef double invert(double *matrix, Py_ssize_t size) noexcept nogil:
-    """In place, by Gauss-Jordan, of a positive definite matrix. Returns the log determinant that it had."""
+    """In place, by Gauss-Jordan, of a positive definite matrix or its Cholesky factor. Returns its log determinant."""
     cdef Py_ssize_t pivot, line, column
     cdef double factor, log_determinant = 0
     for pivot in range(size):
@@ -157,7 +157,7 @@ cdef double invert(double *matrix, Py_ssize_t size) noexcept nogil:
         for column in range(size):
             matrix[pivot * size + column] /= factor
         for line in range(size):
-            if line != pivot:
+            if line != pivot and matrix[line * size + pivot] != 0:
                 factor, matrix[line * size + pivot] = matrix[line * size + pivot], 0
                 for column in range(size):
                     matrix[line * size + column] -= factor * matrix[pivot * size + column]
@@ -175,11 +175,11 @@ cdef class Pass:
 
     cdef const double[:, ::1] numbers, means, centres
     cdef const int64_t[:, ::1] codes
-    cdef const double[:, :, ::1] whiteners, precisions, log_levels
-    cdef const double[::1] volumes, log_weights, log_determinants, freedoms
-    cdef double[::1] sizes, pulls, distance_sums, fits
+    cdef const double[:, :, ::1] precisions, log_levels
+    cdef const double[::1] volumes, log_weights, freedoms
+    cdef double[::1] log_determinants, sizes, pulls, distance_sums, fits
     cdef double[:, ::1] firsts
-    cdef double[:, :, ::1] seconds, level_counts
+    cdef double[:, :, ::1] whiteners, seconds, level_counts
     cdef readonly tuple totals
     cdef Py_ssize_t width, components, shapes
     # Of the tile: its `rows` from `start`, padded to whole vectors, and the cells that they lack.
@@ -190,12 +190,14 @@ cdef class Pass:
 
     def __init__(self, shard, mixture, freedoms):
         """The log-likelihood is found under each of `freedoms`, and everything else under the last."""
+        cdef Py_ssize_t shape
         self.components, self.width = components, width = mixture.means.shape
         self.shapes = shapes = 1 if len(mixture.shapes) == 1 else components
-        factors = np.linalg.cholesky(checked(mixture.shapes, float, shapes, width, width))
-        self.whiteners = whiteners = np.linalg.inv(factors)
-        self.log_determinants = 2 * np.log(factors.diagonal(0, 1, 2)).sum(axis=1)
-        self.means, self.centres = mixture.means, (whiteners @ mixture.means[..., None])[..., 0].copy()
+        self.whiteners = whiteners = np.linalg.cholesky(checked(mixture.shapes, float, shapes, width, width))
+        self.log_determinants = np.empty(shapes)
+        for shape in range(self.shapes):
+            self.log_determinants[shape] = 2 * invert(&self.whiteners[shape, 0, 0], self.width)
+        self.means, self.centres = mixture.means, (whiteners @ mixture.means[..., None])[..., 0]
         self.volumes = checked(mixture.volumes, float, components)
         self.log_weights = checked(np.log(mixture.weights), float, components)
         self.numbers = checked(shard.numbers, float, len(shard.numbers), width)

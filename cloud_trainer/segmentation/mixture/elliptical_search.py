@@ -13,6 +13,7 @@ from edge_agent.analysis.segments.density import Density, Floats
 
 _ROUGH, _FINE = 1e-3, 1e-4  # nats a row
 _PATIENCE = 2  # numbers of components in a row that fail to shorten the message
+_RUN_UP = 2  # Splitting up from a few fewer finds better optima than k-means at the number itself.
 _LEAST_ROWS = 8  # in a component; a few outliers are not a population
 
 
@@ -29,14 +30,14 @@ class EllipticalSearch:
         """The best found for each number of components, up to a little past the best of all."""
         em, starts = self._em, Starts(self._problem.sample(self._em.sample_rows), self._related)
         found: dict[int, State] = {}
-        for components in range(1, most + 1):
+        for components in range(max(least - _RUN_UP, 1), most + 1):
             partitions = [starts(components) for _ in range(1 if components == 1 else 2)]
             if components - 1 in found:
                 partitions += starts.splits(em.posterior(found[components - 1].mixture)[0])
             tries = [em.run(em.start(partition), _ROUGH, rounds=5) for partition in partitions]
             tries = [em.run(each.mixture, _ROUGH) for each in sorted(tries, key=em.message_length)[:2]]
             sound = [each for each in tries if components == 1 or each.sums.sizes.min() >= _LEAST_ROWS]
-            if sound or components == least:
+            if sound or components == least or not found:
                 found[components] = min(sound or tries, key=em.message_length)
             # Two components can gain much by parting quiet rows from noisy ones, and the next few fall short of that.
             recovering = {components - 1, components} <= found.keys() and (

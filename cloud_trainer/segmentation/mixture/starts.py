@@ -5,7 +5,7 @@ from sklearn.cluster import kmeans_plusplus
 
 from cloud_trainer.segmentation.mixture.problem import Mask, Problem
 from cloud_trainer.segmentation.mixture.structure import CLASSES, commonest
-from edge_agent.analysis.segments.density import Floats
+from edge_agent.analysis.segments.density import Floats, Indices
 
 _FITTED_ROWS = 3_000
 _ROUNDS = 12
@@ -40,10 +40,14 @@ class Starts:
         points = self._points @ self._axes[:, : components + _SPARE_AXES]
         fitted = points[:_FITTED_ROWS]
         centres = kmeans_plusplus(fitted, components, random_state=self._random)[0]
+        nearest, columns = np.empty(0, np.int64), np.ascontiguousarray(fitted.T)
         for _ in range(_ROUNDS):
-            members = _nearest(fitted, centres)
-            centres = (members.T @ fitted + 1e-9 * centres) / (members.sum(axis=0)[:, None] + 1e-9)
-        return _nearest(points, centres) * (1 - _TRACE) + _TRACE / components
+            before, nearest = nearest, _nearest(fitted, centres)
+            if np.array_equal(before, nearest):
+                break
+            sums = np.array([np.bincount(nearest, column, components) for column in columns]).T
+            centres = (sums + 1e-9 * centres) / (np.bincount(nearest, minlength=components)[:, None] + 1e-9)
+        return (np.eye(components) * (1 - _TRACE) + _TRACE / components).take(_nearest(points, centres), axis=0)
 
     def splits(self, responsibilities: Floats) -> list[Floats]:
         """With one more component: one cuts the least Gaussian component, and one the most stretched."""
@@ -94,7 +98,7 @@ def _principal_axes(points: Floats) -> Floats:
     return np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
 
 
-def _nearest(points: Floats, centres: Floats) -> Floats:
-    """One-hot."""
-    closeness = points @ centres.T - (centres**2).sum(axis=1) / 2
-    return np.asarray(np.eye(len(centres)).take(closeness.argmax(axis=1), axis=0))
+def _nearest(points: Floats, centres: Floats) -> Indices:
+    closeness = points @ centres.T
+    closeness -= (centres**2).sum(axis=1) / 2
+    return np.asarray(closeness.argmax(axis=1))
