@@ -78,3 +78,6 @@ def synthesize_command(table: str, out: Path, options: ReadOptions, **choices: A
     )
     for note in summary["notes"]:
         click.echo(note)
+    for name, made in {"filled": result.filled, "imputed": result.imputed, "profiles": result.profiles}.items():
+        if made is None and (out / f"{name}.csv").exists():
+            click.echo(f"{out / name}.csv was there before, and is no part of these results.")
