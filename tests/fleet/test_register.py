@@ -220,3 +220,11 @@ def test_the_commands_export_privately_and_ask_before_erasing(run, state, tmp_pa
     assert slots_of(state, 1) == [0]
     run("household", "erase", 1, "--yes")
     assert rows(state, households, id=1) == []
+
+
+def test_a_column_that_looks_like_the_opt_out_is_never_taken_for_an_attribute(state):
+    store(state, block([0]))
+    with pytest.raises(UserError, match="would opt nobody out"):
+        import_register(state, pl.DataFrame({"household": ["home"], "DR opt-out (Y/N)": ["Y"]}))
+    import_register(state, pl.DataFrame({"household": ["home"], "Opted out?": ["Y"], "tariff": ["night\xa0saver"]}))
+    assert [(row.opt_out, row.tariff) for row in rows(state, households)] == [(True, "night saver")]

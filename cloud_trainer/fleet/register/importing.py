@@ -30,6 +30,7 @@ _HEADINGS = {
     "optout": "opt_out",
     "opted_out": "opt_out",
 }
+_LIKE_OPT_OUT = re.compile(r"(^|_)opt(ed)?_?out")
 _YES, _NO = ("yes", "y", "true", "1", "1.0", "x"), ("no", "n", "false", "0", "0.0", "")
 _CONTROL = r"[\x00-\x1f\x7f]"
 
@@ -82,8 +83,14 @@ def import_register(
     return imported
 
 
+def _plain(heading: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", heading.lower()))
+
+
 def _checked(table: pl.DataFrame, source: str) -> _Sheet:
-    headings = [_HEADINGS.get(re.sub(r"[\s_-]+", "_", name.strip().lower()), name.strip()) for name in table.columns]
+    headings = [_HEADINGS.get(_plain(name), name.strip()) for name in table.columns]
+    if "opt_out" not in headings and (alike := [name for name in headings if _LIKE_OPT_OUT.search(_plain(name))]):
+        raise UserError(f"{source}: the column {alike[0]!r} would opt nobody out; call it opt_out, with yes or no")
     if "household" not in headings:
         raise UserError(f"{source}: a column `household` must give each one's name on its gateway")
     if len(headings) > MAX_COLUMNS:
@@ -94,7 +101,7 @@ def _checked(table: pl.DataFrame, source: str) -> _Sheet:
         if not 0 < len(heading) <= MAX_NAME_LENGTH or re.search(_CONTROL, heading):
             raise UserError(f"{source}: each column needs a heading of one line and up to {MAX_NAME_LENGTH} characters")
     try:
-        text = table.select(pl.all().cast(pl.String).str.replace_all(r"\s*[\r\n\t]\s*", " ").str.strip_chars())
+        text = table.select(pl.all().cast(pl.String).str.replace_all(r"\s*[\r\n\t\xa0]\s*", " ").str.strip_chars())
     except pl.exceptions.PolarsError as error:
         raise UserError(f"{source}: each cell must be text or a number") from error
     text = text.rename(dict(zip(table.columns, headings, strict=True))).select(pl.all().replace("", None))
