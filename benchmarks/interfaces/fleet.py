@@ -51,7 +51,10 @@ def build(folder, households):
     numbers = range(households)
     lines = (f"gw-{n:05},{dashboard.household_name(n)},B{n * 7},F{n % 9},night saver,no,gas\n" for n in numbers)
     (folder / "register.csv").write_text("gateway,household,account,feeder,tariff,opt_out,heating\n" + "".join(lines))
-    (folder / "sites.csv").write_text("name,group\n" + "".join(f"new-{n},north\n" for n in numbers))
+
+
+def write_sites(gateways):
+    Path("sites.csv").write_text("name,group\n" + "".join(f"new-{n},north\n" for n in range(gateways)))
 
 
 def openssl_enrol(gateways):
@@ -73,7 +76,7 @@ def sqlite_backup(_):
 def commands(fleets):
     def prepare(size):
         shutil.copytree(fleets / str(size) / "wattsift-state", "wattsift-state")
-        for name in ("backup", "model", "register.csv", "sites.csv"):
+        for name in ("backup", "model", "register.csv"):
             Path(name).symlink_to(fleets / str(size) / name)
 
     def timed(line, sizes=SIZES, unit="households", **peer):
@@ -84,8 +87,9 @@ def commands(fleets):
         return "sqlite-utils", command(f"sqlite-utils {line}")
 
     largest = SIZES[-1:]
-    openssl = {"peer": ("openssl", script(openssl_enrol)), "peer_sizes": SIZES[:2]}
-    timed("gateway add --from sites.csv --out sites", unit="gateways", **openssl)
+    enrol = command("wattsift gateway add --from sites.csv --out sites --timezone Europe/London")
+    openssl = {"peer": ("openssl", script(openssl_enrol)), "peer_sizes": (30, 300)}
+    measure("`wattsift gateway add`", enrol, sizes=(30, 300, 3_000), unit="gateways", prepare=write_sites, **openssl)
     timed("gateway list", unit="gateways", peer=sqlite_utils("rows wattsift-state/fleet.db gateways --table"))
     timed("gateway revoke gw-00007", largest, "gateways")
     upsert = sqlite_utils("upsert wattsift-state/fleet.db register register.csv --csv --pk household")
