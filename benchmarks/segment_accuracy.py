@@ -37,10 +37,11 @@ def show(name, known, model):
 
 
 def on_curves():
-    for (clusters, per_noise), swing in product([(5, 360), (8, 450)], [0.3, 0.18]):
+    cases = [*product([21], [(5, 360), (8, 450)], [0.3, 0.18]), *product([22, 23], [(8, 450)], [0.18])]
+    for seed, (clusters, per_noise), swing in cases:
         show(
             f"{clusters} profiles, peaks of {swing}",
-            paper_curves(21, clusters, per_noise, swing),
+            paper_curves(seed, clusters, per_noise, swing),
             SegmentMixture(curves=True),
         )
 
@@ -82,7 +83,8 @@ def on_real():
         print(f"{name}, {len(rows)} households: {ours.mean():.3f} nats against {peers[best].mean():.3f} for {best}")
         print(f"  lead {lead.mean():+.3f}, standard error {lead.std() / np.sqrt(len(lead)):.3f}")
         own, k_means = training.assessment.indices, training.assessment.k_means
-        print(f"  {training.mixture.n_segments_} segments ({training.mixture.family_})")
+        spec = training.model.spec
+        print(f"  {len(spec.segments)} {'segments' if spec.distinct else 'regions'} ({spec.family})")
         for index in {"silhouette", "stability"} & own.keys():
             print(f"  {index} {own[index]:.2f}, k-means {k_means[index]:.2f}")
         if labels:

@@ -184,7 +184,7 @@ def synthesize(_):
     return partial(synthesize, "buildings.csv", rows=DRAWN)
 
 
-def both(name, arguments, call, peer, job, **inputs):
+def both(name, arguments, call, peer, job, sizes, **inputs):
     """As a command and as a function. The peer's run is timed once, and without its imports for the function."""
     seconds = {}
 
@@ -193,8 +193,9 @@ def both(name, arguments, call, peer, job, **inputs):
         seconds[size] = cost._replace(**json.loads(Path(WORK_FILE).read_text()))
         return cost
 
-    measure(f"`wattsift {name}`", command(f"wattsift {name} {arguments}"), peer=(peer, whole), **inputs)
-    measure(f"`wattsift.{call.__name__}`", api(call), peer=(peer, seconds.get), **inputs)
+    ours = command(f"wattsift {name} {arguments}")
+    measure(f"`wattsift {name}`", ours, sizes=sizes, peer=(peer, whole), peer_sizes=sizes[1:], **inputs)
+    measure(f"`wattsift.{call.__name__}`", api(call), sizes=sizes[1:], peer=(peer, seconds.get), **inputs)
     return peer, seconds.get
 
 
@@ -202,7 +203,7 @@ def main():
     homes = {"sizes": HOUSEHOLDS, "unit": "households", "prepare": write_readings}
     source = f"readings.parquet --timezone {ZONE}"
     peer = both("train segments", f"{source} --out out", train_segments, "GaussianMixture", peer_train, **homes)
-    usual = homes | {"sizes": HOUSEHOLDS[1:]}
+    usual = homes | {"sizes": HOUSEHOLDS[1:2]}
     measure("`wattsift.train_segments`, one family and no stability", api(train_one_family), peer=peer, **usual)
     scored = homes | {"prepare": write_readings_and_models}
     both("score", f"{source} --model model --out a.csv", score_households, "GaussianMixture", peer_score, **scored)

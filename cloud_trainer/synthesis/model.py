@@ -89,8 +89,10 @@ class Model:
             batch, components = result[start : start + _BATCH_ROWS], self._order[populations[start:][:_BATCH_ROWS]]
             rows = latent.complete(self._density, self._to_latent(batch), components, self._random)
             np.copyto(batch, self._from_latent(rows), where=(drawn := np.isnan(batch)))
-            for identity in (*self.products, *self.sums):
-                identity.restore(batch, drawn)
+            for product in self.products:
+                product.restore(batch, drawn)
+            for each in self.sums:
+                each.restore(batch, drawn)
         return result
 
     def sample(self, rows: int) -> Floats:

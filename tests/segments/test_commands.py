@@ -218,3 +218,10 @@ def test_real_households_train_as_they_are(train):
     assert sum("dead meter" in reason for reason in summary["left_out"].values()) == 6
     assert summary["segments"] > 1
     assert "seasonal_score" in summary["features_left_out"]
+
+
+def test_asking_for_more_segments_than_the_data_support_gives_none_that_is_empty():
+    source = reference("data/intervals/lcl_halfhourly/readings.parquet")
+    spec = train_segments(source, timezone=ZONE, family="decorrelated", segments=4, resamples=0).model.spec
+    assert not spec.distinct
+    assert [segment.households > 0 for segment in spec.segments] == [True] * 4
