@@ -12,6 +12,7 @@ from tests.support import pages
 from tests.support.needs import BIN
 
 SHELL_SYNTAX = re.compile(r"[|&;<>$*`]")
+PRIVILEGED = ("docker ", "sudo ")  # A test cannot run these, so they are only parsed.
 
 
 class Manual:
@@ -90,6 +91,7 @@ def not_run():
     left = []
     for page in pages.PAGES:
         commands = [each for each in pages.commands(page) if pages.invocations(each.line)]
+        commands = [each for each in commands if not each.line.startswith(PRIVILEGED)]
         left += [(page, each.line) for each in commands if (page, each) not in covered]
         snippets = [each for each in pages.blocks(page) if each.language == "python"]
         left += [(page, " ".join(each.text.split())[:100]) for each in snippets if (page, each) not in covered]

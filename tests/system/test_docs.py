@@ -6,10 +6,13 @@ import pytest
 from cloud_trainer.commands import main as cloud
 from edge_agent.commands import main as agent
 from tests.support import pages
+from tests.support.manual import not_run
 
 ROOTS = {"wattsift": cloud, "wattsift-agent": agent}
 PLACEHOLDER = re.compile(r"[A-Z_]+(\.\.\.|\.\w+)?|.*\$.*")
 VALUE_TYPES = (click.Choice, click.types.IntParamType, click.types.FloatParamType, click.IntRange, click.FloatRange)
+NOT_YET = {"README.md", "appliances.md", "gateway.md"}
+"""Pages with a command that no test runs."""
 
 
 def check(words, *, whole):
@@ -63,6 +66,10 @@ def test_a_wrong_command_line_would_be_noticed(line):
     [words] = pages.invocations(line)
     with pytest.raises(click.UsageError):
         check(words, whole=True)
+
+
+def test_some_test_runs_each_command_and_snippet():
+    assert [(page, line) for page, line in not_run() if page not in NOT_YET] == []
 
 
 @pytest.mark.parametrize("page", pages.PAGES.values(), ids=lambda page: page.name)
