@@ -79,7 +79,7 @@ def write_config(_):
 def main():
     files = {"sizes": (1, 14, 140), "unit": "days at 30 s", "prepare": write_files}
     peer = {"peer": ("hmmlearn", script(hmmlearn_script))}
-    for solver, options in ("viterbi", peer), ("beam", {}), ("admm-rr", {"sizes": (1, 10)}):
+    for solver, options in ("viterbi", peer), ("beam", {"sizes": (1, 10)}), ("admm-rr", {"sizes": (1, 10)}):
         line = f"wattsift disaggregate mains.csv --model . --solver {solver} --out out.csv"
         measure(f"`wattsift disaggregate --solver {solver}`", command(line), **files | options)
     api_peer = {"peer": ("hmmlearn", api(hmmlearn)), "peer_sizes": (1, 14)}
