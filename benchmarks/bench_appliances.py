@@ -43,11 +43,11 @@ def cpu_seconds(job):
 def feature_rows(home, spec):
     """Evenly spread rows, and each appliance's power at them."""
     _, [recording] = read_recordings([home], DEFAULTS)
-    scene = Scene(recording, spec.step_s)
+    scene = Scene(recording.mains, spec.step_s)
     features = Features(spec.step_s, hybrid_timing(900, spec.step_s).ahead, spec.bands_w)
     steps = np.linspace(0, len(recording.mains) - 1, PEER_ROWS).astype(np.int32)
     rows = np.empty((len(steps), features.count), np.float32)
-    features.compute(scene.tape.watts, scene.tape.base, steps + scene.history, rows)
+    features.compute(scene.watts, scene.base, steps + scene.history, rows)
     return rows.astype(np.float64), {name: watts[steps] for name, watts in recording.appliances.items()}
 
 

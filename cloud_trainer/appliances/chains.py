@@ -11,8 +11,8 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from cloud_trainer.appliances.recipes import Recipe
 from cloud_trainer.appliances.recordings import Recording
 from cloud_trainer.appliances.spectral import relearn
+from edge_agent.analysis.appliances.edges import edge_sizes
 from edge_agent.analysis.appliances.factorial import CLAIM_UNIT, EDGE_BINS, edge_bins
-from edge_agent.analysis.appliances.features import edge_sizes
 from edge_agent.analysis.appliances.method import Floats
 from edge_agent.analysis.appliances.solvers.kmeans import kmeans
 from wattsift_proto.appliance_model import MAX_STATES, Appliance
@@ -65,7 +65,7 @@ def learn_chains(
             occasions = sum(
                 len(np.unique(np.flatnonzero(each >= threshold_w) * step_s // OCCASION_S)) for each in traces
             )
-            odds = recipe.odds * math.exp(recipe.rarity / math.sqrt(occasions))
+            odds = math.exp(recipe.rarity / (3 + occasions))
             appliances.append(learnt.model_copy(update={"odds": odds}))
     if not appliances:
         raise UserError("no appliance is ever on; give --unit if the columns are not watts, or lower --on NAME=WATTS")
@@ -177,10 +177,9 @@ def _smooth(counts: NDArray[np.float64], width: float) -> NDArray[np.float64]:
     return smoothed
 
 
-def signature_bands(sizes_w: Floats, recipe: Recipe, most: int) -> list[tuple[float, float]]:
+def signature_bands(sizes_w: Floats, half_width: float, most: int) -> list[tuple[float, float]]:
     """The narrow ranges of size that hold most of an appliance's edges, large edges counting for more."""
     logs = np.sort(np.log(np.abs(sizes_w)))
-    half_width = recipe.band_half_width
     bands: list[tuple[float, float]] = []
     while len(logs) and len(bands) < most:
         members = np.searchsorted(logs, logs + half_width) - np.searchsorted(logs, logs - half_width)

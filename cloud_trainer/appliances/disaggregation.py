@@ -42,6 +42,12 @@ class Disaggregation:
             columns += [pl.Series(name, watts[:, place]), pl.Series(f"{name}_on", self.estimates.on[:, place])]
         return pl.DataFrame([*columns, pl.Series(OTHER, other)])
 
+    def kwh(self) -> dict[str, float]:
+        """The energy of each appliance, and of `other`."""
+        watts, other = balance(self.estimates.watts, self.estimates.mains)
+        totals = np.append(watts.sum(axis=0), other.sum()) * self.step_s / 3.6e6
+        return dict(zip([*self.names, OTHER], totals.round(3).tolist(), strict=True))
+
 
 def disaggregate(
     mains: House | Source,

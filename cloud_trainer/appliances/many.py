@@ -15,7 +15,6 @@ from cloud_trainer.reports.colours import appliance_colour
 from cloud_trainer.reports.output import output_folder, write_summary
 from cloud_trainer.reports.page import Report, plot_text
 from cloud_trainer.reports.tables import write_csv
-from wattsift_proto.appliance_model import OTHER
 from wattsift_proto.errors import UserError
 
 _HOUSES_SHOWN = 200
@@ -64,10 +63,8 @@ def _one_house(house: tuple[str, list[Path]], folder: Path, job: dict[str, Any])
         if job["options"].skip_unreadable:
             return Outcome(name, {}, [str(error)])
         raise UserError(f"house {name}: {error} (--skip-unreadable passes over such a house)") from error
-    table = result.table()
-    write_csv(table, folder / f"{name.replace('/', '%2F')}.csv", decimals=3)
-    kwh = {each: round(float(table[each].sum()) * result.step_s / 3.6e6, 3) for each in (*result.names, OTHER)}
-    return Outcome(name, kwh, result.notes)
+    write_csv(result.table(), folder / f"{name.replace('/', '%2F')}.csv", decimals=3)
+    return Outcome(name, result.kwh(), result.notes)
 
 
 def _report(outcomes: list[Outcome], folder: Path) -> None:

@@ -34,15 +34,13 @@ SIMULATED_KINDS = ("ev_owner", "electric_heating")
 CHARGERS_W = (3_600, 7_200, 3_600, 11_000)
 # Far from the seeds of the demo and the tests, which would otherwise meet their own training homes.
 FIRST_SEED = 900_000
-# Every gateway loads these trees, and they take about ten times their size in memory.
-EFFORT = 0.35
 WINTER_START = 1_704_067_200
 
 
 def train_starter(houses: Path, progress: Progress) -> ModelFile[ApplianceSpec]:
     real = [_real(houses / name / "train.csv.gz", columns) for name, columns in REAL.items()]
     simulated = [_simulated(kind, number) for kind in SIMULATED_KINDS for number in range(len(CHARGERS_W))]
-    model = train_appliances(real + simulated, effort=EFFORT, progress=progress)
+    model = train_appliances(real + simulated, progress=progress)
     appliances = [each.model_copy(update={"validated": each.name not in SIMULATED}) for each in model.spec.appliances]
     spec = model.spec.model_copy(update={"appliances": appliances, "credit": CREDIT})
     return build_model(spec, model.arrays, model.trees)
@@ -56,17 +54,11 @@ def _real(file: Path, columns: tuple[str, ...]) -> House:
 
 
 def _simulated(kind: str, number: int) -> House:
-    """Its other appliances go unlabelled, to be learnt from real houses alone.
-
-    The exception is a few fridges, since the real ones are all American, and twice as strong as Europe's.
-    """
+    """Its other appliances are taken out, to be learnt from real houses alone."""
     home = simulate_household(kind, FIRST_SEED + number, WINTER_START, days=21, step_s=30)
     appliances = {name: home.appliances.get(name, np.zeros_like(home.mains)) for name in SIMULATED}
-    if not number:
-        appliances["fridge"] = home.appliances["fridge"]
-    charging = appliances["ev_charger"]
-    appliances["ev_charger"] = charging * CHARGERS_W[number] / max(charging.max(), 1)
-    return House(home.times, home.mains - charging + appliances["ev_charger"], appliances)
+    appliances["ev_charger"] = appliances["ev_charger"] * CHARGERS_W[number] / max(appliances["ev_charger"].max(), 1)
+    return House(home.times, home.mains - sum(home.appliances.values()) + sum(appliances.values()), appliances)
 
 
 @click.command(help=__doc__)

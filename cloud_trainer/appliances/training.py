@@ -1,19 +1,19 @@
 """From sub-metered houses to an appliance model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cloud_trainer.appliances.boosting import fit_trees
+from cloud_trainer.appliances.boosting import Fitted, fit_trees
 from cloud_trainer.appliances.chains import learn_chains, learn_switching, signature_bands
-from cloud_trainer.appliances.examples import Examples, Scene, choose_examples
+from cloud_trainer.appliances.examples import Examples, Sample, sample_recordings
 from cloud_trainer.appliances.recipes import OTHER_HOMES, OWN_HOUSE, Recipe
 from cloud_trainer.appliances.recordings import Recording, read_recordings
-from cloud_trainer.appliances.remix import remixes
+from cloud_trainer.appliances.remix import LONGEST_S, Remixer
 from cloud_trainer.progress import Progress, silent
 from cloud_trainer.readers.houses import House
 from cloud_trainer.readers.options import DEFAULTS, ReadOptions, Source
@@ -23,10 +23,10 @@ from wattsift_proto.appliance_model import DELAYS_S, MAX_BANDS, Appliance, Appli
 from wattsift_proto.errors import UserError
 from wattsift_proto.model_file import ModelFile, build_model
 
-# Rows to learn from, and sizes of edge to follow, for each appliance.
-EXAMPLES = 24_000
-BANDS = 2
-REMIXES = 30
+# Rows from fresh remixes, on which an appliance's cut-off is chosen.
+HELD_OUT = 12_000
+# The remixes of one house hold about this many steps. Several houses need fewer each.
+REMIXED_STEPS = 2_000_000
 MOST_THREADS = 4
 
 
@@ -44,7 +44,7 @@ def train_appliances(
     """One house gives a model of that house, and several give one for homes without sub-meters.
 
     An appliance that is never on is left out. `learn` is `counts` or `spectral`, and `delays` are among 60, 300 and
-    900 seconds. `effort` scales the work: 0.2 gives a rough model in about a tenth of the time.
+    900 seconds. `effort` scales the work: 0.2 gives a rougher model in a fraction of the time.
     """
     if not delays or not set(delays) <= set(DELAYS_S):
         raise UserError(f"the delays must be among {', '.join(map(str, DELAYS_S))} seconds")
@@ -54,29 +54,22 @@ def train_appliances(
     appliances = learn_chains(recordings, on_thresholds_w or {}, step_s, learn, recipe)
     arrays, bands = _learn_edges(recordings, appliances, step_s, recipe)
 
-    random = np.random.default_rng(seed)
-    real = [Scene(recording, step_s) for recording in recordings]
-    each = max(2, round(REMIXES * effort / len(recordings) ** 0.5))
-    mixed = [Scene(remix, step_s) for remix in remixes(recordings, appliances, step_s, each, recipe, random)]
-    examples = [
-        _examples(real, appliance, EXAMPLES * effort * recipe.real_share, random)
-        + _examples(mixed, appliance, EXAMPLES * effort * (1 - recipe.real_share), random)
-        for appliance in appliances
-    ]
+    examples, held_out = _gather_examples(recordings, appliances, step_s, recipe, effort, seed)
 
-    def fit(task: tuple[int, int]) -> dict[str, bytes]:
+    def fit(task: tuple[int, int]) -> Fitted:
         delay_s, index = task
         features = Features(step_s, hybrid_timing(delay_s, step_s).ahead, bands)
-        parts = fit_trees(examples[index], features, recipe, effort, seed)
-        return {f"{delay_s}/{index}/{part}": content for part, content in parts.items()}
+        return fit_trees(examples[index], held_out[index], features, recipe, effort, seed)
 
     trees: dict[str, bytes] = {}
     tasks = [(delay_s, index) for delay_s in delays for index in range(len(appliances))]
     # One thread to each ensemble, so that the model does not depend on the number of cores.
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-        for done, parts in enumerate(pool.map(fit, tasks), 1):
+        for done, ((delay_s, index), fitted) in enumerate(zip(tasks, pool.map(fit, tasks), strict=True), 1):
             progress("Training", done / len(tasks))
-            trees |= parts
+            trees |= {f"{delay_s}/{index}/on": fitted.on, f"{delay_s}/{index}/share": fitted.share}
+            cut_offs = appliances[index].cut_offs | {delay_s: fitted.cut_off}
+            appliances[index] = appliances[index].model_copy(update={"cut_offs": cut_offs})
     columns = {name for recording in recordings for name in recording.appliances}
     spec = ApplianceSpec(
         step_s=step_s,
@@ -99,11 +92,32 @@ def _learn_edges(
         having = [recording for recording in recordings if appliance.name in recording.appliances]
         switching = learn_switching(appliance, having, step_s, recipe)
         arrays |= {f"{index}/quiet": switching.quiet, f"{index}/claims": switching.claims}
-        bands += signature_bands(switching.sizes_w, recipe, min(BANDS, MAX_BANDS // len(appliances)))
+        bands += signature_bands(
+            switching.sizes_w, recipe.band_half_width, min(recipe.bands, MAX_BANDS // len(appliances))
+        )
     return arrays, bands
 
 
-def _examples(scenes: list[Scene], appliance: Appliance, count: float, random: np.random.Generator) -> list[Examples]:
-    """Each house that metered the appliance counts alike, however long it was recorded."""
-    having = [scene for scene in scenes if appliance.name in scene.appliances]
-    return [choose_examples(scene, appliance, count / len(having), random) for scene in having]
+def _gather_examples(
+    recordings: list[Recording], appliances: list[Appliance], step_s: int, recipe: Recipe, effort: float, seed: int
+) -> tuple[list[Examples], list[Examples]]:
+    """By appliance: examples to learn from, and others to try the trees on."""
+    random = np.random.default_rng([seed, 1])
+    remixer = Remixer(recordings, appliances, step_s, recipe, seed)
+    # Each house that metered an appliance counts alike, however long it was recorded.
+    metering = [sum(appliance.name in each.appliances for each in recordings) for appliance in appliances]
+
+    def sample(scenes: Iterable[Recording], per_house: int, rows: float) -> list[list[Sample]]:
+        counts = [rows * effort / per_house / houses for houses in metering]
+        return sample_recordings(scenes, appliances, counts, step_s, len(recordings) == 1, random)
+
+    remixes = max(2, round(REMIXED_STEPS * effort * step_s / LONGEST_S / len(recordings) ** 0.5))
+    fewer = -(-remixes // 3)
+    parts = zip(
+        sample(recordings, 1, recipe.examples * recipe.real_share),
+        sample(remixer.overlays(fewer), fewer, recipe.examples * recipe.overlaid_share),
+        sample(remixer.remixes(remixes), remixes, recipe.examples * (1 - recipe.real_share - recipe.overlaid_share)),
+        strict=True,
+    )
+    examples = [Examples(real + overlaid + remixed) for real, overlaid, remixed in parts]
+    return examples, [Examples(each) for each in sample(remixer.remixes(fewer), fewer, HELD_OUT)]

@@ -97,7 +97,7 @@ def train_appliances(
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The CSV file; with --each, a folder.")
 @click.option("--each", is_flag=True, help="Take each file, as in a folder or a glob, to be a house of its own.")
 @_model_options
-@click.option("--appliances", metavar="A,B", help="Those that the home has. Only these are reported.")
+@click.option("--appliances", metavar="A,B", help="All that the home has, of the model's. Only these are reported.")
 @click.option("--solar", metavar="COLUMN", help="A column of generation, to add to a mains that is net of it.")
 @read_options
 @scheduler_option
@@ -125,6 +125,8 @@ def disaggregate(mains: tuple[str, ...], out: Path, each: bool, cluster: Cluster
         result = disaggregation.disaggregate(mains, progress=progress, **settings)
         write_csv(result.table(), file, decimals=3)
     _tell(result.notes, result.summary)
+    used = sorted(((kwh, name) for name, kwh in result.kwh().items() if kwh), reverse=True)
+    click.echo(f"kWh: {', '.join(f'{name} {kwh:,.2f}' for kwh, name in used)}. See {out}")
 
 
 @main.command()

@@ -36,6 +36,9 @@ class Appliance(Document):
     frequencies: list[Probability]
     transitions: list[list[Probability]]
     odds: float = Field(default=1, gt=0, le=100, description="Multiplies the odds of being on.")
+    cut_offs: dict[int, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(
+        default={}, description="By delay: the probability from which it is best called on. A half if not given."
+    )
     houses: int = Field(ge=1, description="How many training houses had it.")
     houses_without: int = Field(default=0, ge=0, description="How many are known to have lacked it.")
     validated: bool = Field(default=True, description="False if it was learnt from simulated houses alone.")

@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from cloud_trainer.appliances.disaggregation import disaggregate
+from cloud_trainer.appliances.evaluation import evaluate
 from cloud_trainer.readers.houses import House
 from edge_agent.analysis.appliances.adaptation import Adaptation, expected_habits
 from edge_agent.starter import starter_model
-from tests.support.houses import KITCHEN, fast_model, house
+from tests.support.houses import KITCHEN, fast_model, house, part
 
 DAY_STEPS = 2880
 
@@ -23,6 +26,31 @@ def test_the_starter_reports_what_a_home_has_and_stops_reporting_what_it_lacks()
         assert not found[name].any()
     assert not found["shower"][-3:].any()
     assert found["kettle"].sum() == pytest.approx(home.appliances["kettle"].sum() / 120_000, rel=0.4)
+
+
+def test_the_starter_finds_appliances_of_makes_that_it_never_saw():
+    scores = evaluate(house("family", days=8)).scores()
+    assert min(scores[name].f1 for name in ("fridge", "kettle", "microwave", "dishwasher", "shower")) > 0.5
+
+
+def test_a_load_goes_to_a_listed_appliance_when_its_likelier_owner_is_left_off_the_list():
+    steps = np.arange(DAY_STEPS)
+    home = House(30.0 * steps, 150 + 1900.0 * (steps % 300 > 295), {})
+    alone, beside = (daily_kwh(home, appliances=["microwave", *more])["microwave"] for more in ([], ["kettle"]))
+    assert alone > 1.2 * beside
+
+
+def test_an_appliance_is_said_to_be_on_from_its_cut_off_and_its_watts_stay():
+    home, model = house(step_s=4, names=KITCHEN), fast_model()
+
+    def estimates(cut_off):
+        appliances = [each.model_copy(update={"cut_offs": {900: cut_off}}) for each in model.spec.appliances]
+        spec = model.spec.model_copy(update={"appliances": appliances})
+        return disaggregate(part(home, slice(20_000)), replace(model, spec=spec)).estimates
+
+    plain, eager = estimates(0.5), estimates(0.2)
+    np.testing.assert_array_equal(eager.on > 0.5, plain.on > 0.2)
+    np.testing.assert_array_equal(eager.watts, plain.watts)
 
 
 def test_an_uncommon_appliance_is_reported_once_it_has_been_seen():

@@ -46,7 +46,8 @@ def test_training_leaves_a_model_a_summary_and_a_report(trained):
 
 def test_the_columns_of_the_output_add_up_to_the_mains(split, trained):
     home = house(days=1, step_s=60)
-    table, _ = split(home, "--model", trained)
+    table, said = split(home, "--model", trained)
+    assert f"kettle {table['kettle'].sum() / 60_000:.2f}" in said
     assert table.columns == ["timestamp", "kettle", "kettle_on", "always_on", "always_on_on", "other"]
     assert table["timestamp"][0] == "2025-01-06T00:00:00Z"
     np.testing.assert_allclose(total_w(table), home.mains, atol=0.01)

@@ -4,11 +4,9 @@ import lightgbm
 import numpy as np
 import pytest
 
-from cloud_trainer.appliances.boosting import to_onnx
+from cloud_trainer.appliances.boosting import best_score
 from cloud_trainer.appliances.evaluation import Comparison, evaluate
-from cloud_trainer.appliances.recipes import OTHER_HOMES
-from cloud_trainer.appliances.recordings import Recording
-from cloud_trainer.appliances.remix import remixes
+from cloud_trainer.appliances.onnx_trees import to_onnx
 from cloud_trainer.appliances.training import train_appliances
 from cloud_trainer.readers.houses import House
 from edge_agent.analysis.appliances.disaggregator import Disaggregator
@@ -38,14 +36,13 @@ def test_houses_of_different_steps_and_appliances_make_one_model_for_another_hom
     assert evaluate(house(seed=4), model).overall().f1 > 0.7
 
 
-def test_a_column_that_a_house_lacks_is_unknown_there_and_not_off():
-    fridge, kettle = np.ones(500, np.float32) * 100, np.ones(500, np.float32) * 2000
-    recordings = [Recording(fridge, {"fridge": fridge}), Recording(kettle, {"kettle": kettle})]
-    appliances = [each for each in fast_model().spec.appliances if each.name in ("fridge", "kettle")]
-    labelled = [
-        list(each.appliances) for each in remixes(recordings, appliances, 30, 3, OTHER_HOMES, np.random.default_rng(0))
-    ]
-    assert labelled == [["fridge"]] * 3 + [["kettle"]] * 3
+@pytest.mark.parametrize(("rarity", "expected"), [(0, -0.6), (3, -1.6)])
+def test_the_score_to_cut_at_is_lower_for_an_appliance_that_is_harder_to_find(rarity, expected):
+    """For true probabilities the best cut is at half the best F1 (Lipton, Elkan and Narayanaswamy, 2014)."""
+    random = np.random.default_rng(0)
+    scores = random.normal(-rarity, 1.5, 50_000)
+    on = random.random(len(scores)) < 1 / (1 + np.exp(-scores))
+    assert best_score(scores, on, np.ones(len(on), np.float32)) == pytest.approx(expected, abs=0.25)
 
 
 def test_a_seed_repeats_a_model_exactly():

@@ -7,6 +7,7 @@ from cloud_trainer.fleet.database import engine
 from cloud_trainer.fleet.register import privacy
 from cloud_trainer.hierarchy import result
 from edge_agent.analysis import profile
+from edge_agent.analysis.appliances import disaggregator
 from edge_agent.storage import database
 from edge_agent.updates.state import UpdateState
 from tests.formats.fixtures import FILES
@@ -24,7 +25,8 @@ FORMATS = {
     "Envelope": (signing.ENVELOPE_VERSION, []),  # around the assignment and the bundle
     "Assignment": (assignments.Assignment.FORMAT_VERSION, ["assignment"]),
     "Bundle": (bundles.Manifest.FORMAT_VERSION, ["bundle"]),
-    "Appliance model": (ApplianceSpec.FORMAT_VERSION, []),
+    "Appliance model": (ApplianceSpec.FORMAT_VERSION, ["appliance-model"]),
+    "Household's appliance memory": (disaggregator.MEMORY_FORMAT[0], ["appliance-memory"]),
     "Segment model": (SegmentSpec.FORMAT_VERSION, ["segment-model"]),
     "Agent's database": (database.SCHEMA_VERSION, ["agent-database"]),
     "Household's profile": (profile.FORMAT_VERSION, ["profile"]),

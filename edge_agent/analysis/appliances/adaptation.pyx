@@ -13,13 +13,16 @@ cdef enum:
     # The columns of the state: what has been seen so far, then the lessons of this period and of the one before.
     CREDIT, RATIO, CURRENT_CREDIT, CURRENT_RATIO, EARLIER_CREDIT, EARLIER_RATIO, COLUMNS
 
-cdef double SURE = 0.9
+cdef enum:
+    # The columns of the habits.
+    NEED, DOUBT_S, FIRST_CREDIT, OWNER_ODDS
+
+# The probability that counts as sure. Trees are bolder in the house that they learnt from.
+cdef double SURE = 0.85, SURE_IF_FAMILIAR = 0.95
 # A holiday does not make an appliance vanish.
 cdef double MOST_CREDIT_S = 30 * DAY_S
 # Each clear switch moves an appliance's power this share of the way to what the mains showed.
 cdef double RATIO_RATE = 0.03
-# An appliance that is known to be there, yet is never surely seen, is unlike those that the trees know.
-cdef double UNFAMILIAR_ODDS = 4
 cdef double LEAST_SWITCH_W = 40
 
 
@@ -37,6 +40,7 @@ cdef class Adaptation:
     cdef long long previous_time, counted_to
     cdef int step_s
     cdef bint listed, familiar
+    cdef double sure
 
     def __init__(self, habits, int step_s, bint listed, bint familiar, bytes memory=b""):
         """`habits` comes from `expected_habits`, and `memory` from a home with the same ones.
@@ -45,10 +49,11 @@ cdef class Adaptation:
         the home knows their power already, and is believed whenever it is sure.
         """
         self.habits, self.step_s, self.listed, self.familiar = habits, step_s, listed, familiar
+        self.sure = SURE_IF_FAMILIAR if familiar else SURE
         self.previous = np.zeros((len(habits), 2), np.float32)
         self.counted_to = self.previous_time = -PERIOD_S
         state = np.ones((len(habits), COLUMNS))
-        state[:, ::2] = habits[:, 2:]
+        state[:, ::2] = habits[:, FIRST_CREDIT, None]
         if len(memory) == 8 + state.nbytes and np.isfinite(remembered := np.frombuffer(memory, "<f8")).all():
             self.counted_to = np.clip(remembered[0], -PERIOD_S, 2.0**33)
             state[:] = remembered[1:].reshape(state.shape)
@@ -74,6 +79,8 @@ cdef class Adaptation:
             raise ValueError("the estimates have the wrong shape")
         cdef long long time
         cdef int lesson
+        cdef bint owned
+        cdef double odds, gain
         for t in range(start, stop):
             if numbers[t] < 0:
                 continue
@@ -84,24 +91,22 @@ cdef class Adaptation:
             self.previous_time, self.previous_mains = time, mains[t]
             for i in range(count):
                 self.previous[i, 0], self.previous[i, 1] = watts[t, i], on[t, i]
-                watts[t, i] *= self.state[i, lesson + RATIO]
-                if self.state[i, lesson + CREDIT] > 0 or (self.familiar and on[t, i] > SURE):
-                    continue
-                if self.listed:
-                    on[t, i] = UNFAMILIAR_ODDS * on[t, i] / (1 + (UNFAMILIAR_ODDS - 1) * on[t, i])
-                else:
-                    watts[t, i] = on[t, i] = 0
+                owned = self.listed or self.state[i, lesson + CREDIT] > 0 or (self.familiar and on[t, i] > self.sure)
+                odds = self.habits[i, OWNER_ODDS]
+                gain = odds / (1 + (odds - 1) * on[t, i]) if owned else 0
+                watts[t, i] *= gain * self.state[i, lesson + RATIO]
+                on[t, i] *= gain
 
     cdef void learn(self, long long time, float mains, const float* watts, const float* on) noexcept:
         cdef Py_ssize_t i
         cdef double need, doubt_s, change, ratio
         cdef double* state
         for i in range(self.state.shape[0]):
-            state, need, doubt_s = &self.state[i, 0], self.habits[i, 0], self.habits[i, 1]
+            state, need, doubt_s = &self.state[i, 0], self.habits[i, NEED], self.habits[i, DOUBT_S]
             if time // PERIOD_S != self.counted_to // PERIOD_S:
                 state[EARLIER_CREDIT], state[EARLIER_RATIO] = state[CURRENT_CREDIT], state[CURRENT_RATIO]
                 state[CURRENT_CREDIT], state[CURRENT_RATIO] = state[CREDIT], state[RATIO]
-            state[CREDIT] += self.step_s * ((1 / need if on[i] > SURE else 0) - 1)
+            state[CREDIT] += self.step_s * ((1 / need if on[i] > self.sure else 0) - 1)
             state[CREDIT] = min(max(state[CREDIT], -doubt_s), MOST_CREDIT_S)
 
             change = watts[i] - self.previous[i, 0]
@@ -109,7 +114,7 @@ cdef class Adaptation:
                 not self.familiar
                 and time == self.previous_time + self.step_s
                 and fabs(change) > max(LEAST_SWITCH_W, 0.5 * max(watts[i], self.previous[i, 0]))
-                and (on[i] if change > 0 else self.previous[i, 1]) > SURE
+                and (on[i] if change > 0 else self.previous[i, 1]) > self.sure
             ):
                 ratio = (mains - self.previous_mains) / change
                 if 0.6 < ratio < 1.6:
@@ -118,8 +123,11 @@ cdef class Adaptation:
 
 
 def expected_habits(appliances):
-    """By appliance: the share of time that it must be surely on, how long doubt lasts, and its first credit."""
+    """By appliance: the share of time that it must be surely on, how long doubt lasts, its first credit, and how much
+    likelier it is to be on in a home that has it than in one of the training houses.
+    """
     usual = np.array([max(1 - appliance.frequencies[0], 1e-4) for appliance in appliances])
     doubt_s = np.minimum(4 * 3600 / usual, 4 * DAY_S)
-    common = np.array([appliance.houses > appliance.houses_without for appliance in appliances])
-    return np.column_stack([usual * (0.04 + 0.6 * usual), doubt_s, np.where(common, doubt_s, -doubt_s)])
+    owned = np.array([appliance.houses / (appliance.houses + appliance.houses_without) for appliance in appliances])
+    first_credit = np.where(owned > 0.5, doubt_s, -doubt_s)
+    return np.column_stack([usual * (0.04 + 0.6 * usual), doubt_s, first_credit, 1 / owned])

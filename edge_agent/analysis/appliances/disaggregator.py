@@ -96,6 +96,8 @@ class Disaggregator:
         self._reported = np.array([found.index(name) for name in self.names], np.intp)
         self._standby_w = np.array([spec.appliances[index].standby_w for index in chosen], np.float32)
         self._method = _method(solver, model, chosen, self.delay_s)
+        cut_offs = [spec.appliances[index].cut_offs.get(self.delay_s, 0.5) for index in chosen]
+        self._cut_offs = np.array(cut_offs, np.float32) if solver == "hybrid" else np.float32(0.5)
         self._listed, self._familiar = bool(appliances), spec.houses == 1
         self._subject = short_digest(repr((model.digest, solver, self.names)).encode()).encode()
         adapts = chosen and not (self._listed and self._familiar)
@@ -191,10 +193,16 @@ class Disaggregator:
         wanted = np.flatnonzero(numbers >= np.repeat([stream.given for stream in streams], lengths))
         cells = np.ix_(wanted, self._reported)
         watts = np.column_stack([fitted, always_on]).astype(np.float32)[cells]
-        on = np.column_stack([np.clip(on, 0, 1), always_on > 0])[cells]
+        on = np.column_stack([_centred(np.clip(on, 0, 1), self._cut_offs), always_on > 0])[cells]
         times, mains = numbers[wanted].astype(np.int64) * self.step_s, mains[wanted]
         parts = pairwise(np.searchsorted(wanted, bounds).tolist())
         return [Estimates(times[a:b], mains[a:b], watts[a:b], on[a:b]) for a, b in parts]
+
+
+def _centred(on: Floats, cut_offs: Floats | np.float32) -> Floats:
+    """Scales the odds so that each appliance's cut-off lies at a half, where every reader of the result will cut."""
+    leaning = on * (1 - cut_offs)
+    return np.asarray(leaning / (leaning + (1 - on) * cut_offs))
 
 
 def _method(solver: str, model: ModelFile[ApplianceSpec], chosen: list[int], delay_s: int) -> Method:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from edge_agent.analysis.appliances.edges import edge_sizes
 from edge_agent.analysis.appliances.factorial import Factorial
-from edge_agent.analysis.appliances.features import edge_sizes
 from edge_agent.analysis.appliances.method import Floats, Job, Timing, horizon_steps
 from wattsift_proto.appliance_model import ApplianceSpec
 from wattsift_proto.model_file import ModelFile

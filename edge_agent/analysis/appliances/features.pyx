@@ -6,7 +6,11 @@ wherever the tape was cut. A row depends on `history` steps before it and `ahead
 
 import numpy as np
 
-from libc.stdlib cimport abs, free, malloc
+from libc.stdlib cimport abs, free
+from edge_agent.analysis.appliances.edge_features cimport (
+    BAND_COLUMNS, EDGE_COLUMNS, NEVER, Sight, describe_edges, follow_band
+)
+from edge_agent.analysis.appliances.edges cimport FAST_STEP_S, RAMP_W, Signal, mean_zigzag, read_signal
 from edge_agent.analysis.simd cimport vectorised
 
 HISTORY_S = 7200
@@ -16,92 +20,14 @@ WINDOWS_S = (24, 60, 180, 450, 900, 1800, 3600, 7200)
 cdef enum:
     MOST_SPANS = 12
     MOST_BANDS = 32
-    # Below this step, a median of three removes inrush spikes.
-    FAST_STEP_S = 10
-    RAMP_W = 15
-    SMALL_EDGE_W = 30
-    LARGE_EDGE_W = 600
     HIGH_LOAD_W = 1000
-    # The age of what has not happened.
-    NEVER = 9999
     DROPS = 3
-    PULSES = 3
-    STANDING = 3
-    PER_BAND = 11
 
 cdef int[DROPS] DROPS_W = [50, 500, 1500]
 
 
-cdef struct Edge:
-    # The power moved by `size` between the steps `first` and `last`, and was half way at `at`.
-    int first, at, last, size
-    # The power that it ended at, and how far it overshot: a motor draws more as it starts.
-    int after, inrush
-    # For a large fall, the nearest earlier rise of like size, or -1.
-    int rise
-
-
-cdef struct Signal:
-    int* raw
-    int* level
-    Edge* edges
-    int edge_count
-
-
 cdef struct Window:
     int low, high, total, rough, ripple, high_steps
-
-
-cdef vectorised prepare(const float* watts, int count, bint fast, int* raw, int* level) noexcept nogil:
-    cdef int i
-    for i in range(count):
-        raw[i] = <int>(watts[i] + <float>0.5)
-        level[i] = raw[i]
-    if fast:
-        for i in range(1, count - 1):
-            level[i] = max(min(raw[i - 1], raw[i]), min(max(raw[i - 1], raw[i]), raw[i + 1]))
-
-
-cdef inline int direction(const int* level, int i) noexcept nogil:
-    cdef int change = level[i] - level[i - 1]
-    if abs(change) <= RAMP_W or 100 * abs(change) <= level[i]:
-        return 0
-    return 1 if change > 0 else -1
-
-
-cdef void find_edges(Signal* signal, int count, int longest_pulse) noexcept nogil:
-    """An edge is a run of changes in one direction (Hart, 1992)."""
-    cdef const int* level = signal.level
-    cdef int i = 1, sign, j
-    cdef Edge edge
-    signal.edge_count = 0
-    while i < count:
-        sign = direction(level, i)
-        i += 1
-        if not sign:
-            continue
-        edge.first = i - 2
-        while i < count and direction(level, i) == sign:
-            i += 1
-        edge.last = i - 1
-        edge.size = level[edge.last] - level[edge.first]
-        if abs(edge.size) < SMALL_EDGE_W:
-            continue
-        edge.at = edge.first + 1
-        while 2 * abs(level[edge.at] - level[edge.first]) < abs(edge.size):
-            edge.at += 1
-        edge.after = level[edge.last]
-        edge.inrush = max(signal.raw[edge.at], signal.raw[edge.last]) - level[min(edge.last + 1, count - 1)]
-        edge.rise = -1
-        if edge.size <= -LARGE_EDGE_W:
-            j = signal.edge_count - 1
-            while j >= 0 and edge.at - signal.edges[j].at < longest_pulse:
-                if 5 * abs(signal.edges[j].size + edge.size) < -edge.size:
-                    edge.rise = j
-                    break
-                j -= 1
-        signal.edges[signal.edge_count] = edge
-        signal.edge_count += 1
 
 
 cdef vectorised widen(Window* window, const int* raw, const int* level, int count, int high_w) noexcept nogil:
@@ -165,88 +91,11 @@ cdef float* shape(const Side* side, const Signal* signal, int t, int base, int* 
         out[0], out[1], out[2] = now - window.low, window.high - now, window.low - base
         out[3], out[4], out[5] = window.total // done - window.low, window.rough, window.ripple
         out[6] = window.high_steps
-        out += 7
+        out[7] = mean_zigzag(signal, min(t, t + side.sign * done), max(t, t + side.sign * done))
+        out += 8
     for j in range(DROPS):
         out[j] = drops[j]
     return out + DROPS
-
-
-cdef float* nearest(const Edge* edges, int start, int stop, int sign, int t, int least_w, int wanted,
-                    float* out) noexcept nogil:
-    """Size and distance of the first edges of at least `least_w`, going from `start` towards `stop`."""
-    cdef float* end = out + 2 * wanted
-    while start != stop and out < end:
-        if abs(edges[start].size) >= least_w:
-            out[0], out[1] = edges[start].size, abs(edges[start].at - t)
-            out += 2
-        start += sign
-    while out < end:
-        out[0], out[1] = 0, NEVER
-        out += 2
-    return end
-
-
-cdef float* pulses(const Edge* edges, int first, int stop, int t, float* out) noexcept nogil:
-    """Size, length and age of the longest large pulse in sight, and of the latest few. Programmes show in these."""
-    cdef int i, length, found = 0
-    for i in range(PULSES + 1):
-        out[3 * i], out[3 * i + 1], out[3 * i + 2] = 0, 0, NEVER
-    for i in range(stop - 1, first - 1, -1):
-        if edges[i].rise < first:
-            continue
-        length = edges[i].at - edges[edges[i].rise].at
-        if length > out[1]:
-            out[0], out[1], out[2] = -edges[i].size, length, t - edges[i].at
-        if found < PULSES:
-            found += 1
-            out[3 * found], out[3 * found + 1], out[3 * found + 2] = -edges[i].size, length, t - edges[i].at
-    return out + 3 * (PULSES + 1)
-
-
-cdef float* standing(const Edge* edges, int first, int later, int t, int now, float* out) noexcept nogil:
-    """Size, age and inrush of the latest rises that the power has not since fallen back from: what is still on."""
-    cdef float* end = out + 3 * STANDING
-    cdef int i, low = now
-    for i in range(later - 1, first - 1, -1):
-        low = min(low, edges[i].after)
-        if edges[i].size > 0 and 2 * (edges[i].after - low) < edges[i].size and out < end:
-            out[0], out[1], out[2] = edges[i].size, t - edges[i].at, edges[i].inrush
-            out += 3
-    while out < end:
-        out[0], out[1], out[2] = 0, NEVER, 0
-        out += 3
-    return end
-
-
-cdef float* follow_band(const Edge* edges, int first, int later, int stop, int t, int now, int least, int most,
-                        float* out) noexcept nogil:
-    """The last and next rise and fall of one size, and whether the load between them is still there."""
-    cdef int i, count = 0, low = now, rise = -1, fall = -1, next_rise = NEVER, next_fall = NEVER
-    cdef int kept = -NEVER, still_kept = -NEVER, pulse = 0
-    for i in range(later - 1, first - 1, -1):
-        low = min(low, edges[i].after)
-        if least <= edges[i].size <= most:
-            count += 1
-            if rise < 0:
-                rise, kept = i, low - edges[i].after
-            if fall >= 0 and not pulse:
-                pulse = edges[fall].at - edges[i].at
-        elif least <= -edges[i].size <= most and fall < 0:
-            fall = i
-    low = now
-    for i in range(later, stop):
-        if least <= edges[i].size <= most:
-            next_rise = min(next_rise, edges[i].at - t)
-        elif least <= -edges[i].size <= most and next_fall == NEVER:
-            next_fall, still_kept = edges[i].at - t, low - edges[i].after + edges[i].size
-        low = min(low, edges[i].after)
-    out[0] = t - edges[rise].at if rise >= 0 else NEVER
-    out[1] = t - edges[fall].at if fall >= 0 else NEVER
-    out[2], out[3], out[4], out[5] = out[1] - out[0], next_fall, next_rise - next_fall, count
-    out[6], out[7], out[8] = kept, still_kept, pulse
-    out[9] = edges[rise].inrush if rise >= 0 else -NEVER
-    out[10] = now - edges[rise].after if rise >= 0 else -NEVER
-    return out + PER_BAND
 
 
 cdef class Features:
@@ -255,10 +104,11 @@ cdef class Features:
     cdef readonly int count, history, ahead
     cdef bint fast
     cdef Side past, future
-    cdef int band_count
+    cdef int step_s, band_count
     cdef int[MOST_BANDS] band_low, band_high
 
     def __init__(self, int step_s, int ahead, bands_w):
+        self.step_s = step_s
         self.fast = step_s < FAST_STEP_S
         self.history = HISTORY_S // step_s
         self.ahead = ahead
@@ -271,9 +121,8 @@ cdef class Features:
         for i, (low, high) in enumerate(bands_w):
             self.band_low[i], self.band_high[i] = int(low), int(high)
         self.count = (
-            4 + self.past.lag_count + self.future.lag_count + 7 * self.past.window_count
-            + 8 * self.future.window_count + 3 * DROPS + 2 * (3 + 2 + 4 + 2) + 3 * (PULSES + 1)
-            + 3 * STANDING + PER_BAND * self.band_count
+            4 + self.past.lag_count + self.future.lag_count + 8 * self.past.window_count
+            + 9 * self.future.window_count + 3 * DROPS + EDGE_COLUMNS + BAND_COLUMNS * self.band_count
         )
 
     def compute(self, const float[::1] watts, const float[::1] base, const int[::1] steps, float[:, ::1] rows):
@@ -289,37 +138,33 @@ cdef class Features:
         for i in range(1, wanted):
             if steps[i] < steps[i - 1]:
                 raise ValueError("the steps must ascend")
-        cdef Signal signal
-        signal.raw = <int*>malloc(count * (2 * sizeof(int) + sizeof(Edge)))
-        if not signal.raw:
-            raise MemoryError()
-        signal.level = signal.raw + count
-        signal.edges = <Edge*>(signal.level + count)
-        cdef int t, first = 0, later = 0, stop = 0
+        cdef Signal signal = read_signal(&watts[start], count, self.fast, self.history // 2)
+        cdef Sight sight = Sight(&signal, 0, 0, 0, 0, 0)
         with nogil:
-            prepare(&watts[start], count, self.fast, signal.raw, signal.level)
-            find_edges(&signal, count, self.history // 2)
             for i in range(wanted):
-                t = steps[i] - start
-                # An edge is in sight only with the steps on either side that show where it began and ended.
-                while first < signal.edge_count and signal.edges[first].first <= t - self.past.reach:
-                    first += 1
-                stop = max(stop, first)
-                while stop < signal.edge_count and signal.edges[stop].last < t + self.future.reach:
-                    stop += 1
-                later = max(later, first)
-                while later < stop and signal.edges[later].at <= t:
-                    later += 1
-                self.fill(&signal, t, <int>(base[steps[i]] + 0.5), first, later, stop, &rows[i, 0])
+                self.look_from(steps[i] - start, &sight)
+                self.fill(&sight, <int>(base[steps[i]] + 0.5), &rows[i, 0])
         free(signal.raw)
 
-    cdef void fill(self, const Signal* signal, int t, int base, int first, int later, int stop,
-                   float* out) noexcept nogil:
+    cdef void look_from(self, int t, Sight* sight) noexcept nogil:
+        """An edge is in sight only with the steps on either side that show where it began and ended."""
+        cdef const Signal* signal = sight.signal
+        sight.t, sight.seen = t, t + self.future.reach
+        while sight.first < signal.edge_count and signal.edges[sight.first].first <= t - self.past.reach:
+            sight.first += 1
+        sight.stop = max(sight.stop, sight.first)
+        while sight.stop < signal.edge_count and signal.edges[sight.stop].last < sight.seen:
+            sight.stop += 1
+        sight.later = max(sight.later, sight.first)
+        while sight.later < sight.stop and signal.edges[sight.later].at <= t:
+            sight.later += 1
+
+    cdef void fill(self, const Sight* sight, int base, float* out) noexcept nogil:
         cdef int[MOST_SPANS] past_lows, future_lows
         cdef int[DROPS] past_drops, future_drops
-        cdef const Edge* edges = signal.edges
-        cdef int i, now = signal.level[t]
-        out[0] = edges[later - 1].size if later > first and edges[later - 1].at == t else 0
+        cdef const Signal* signal = sight.signal
+        cdef int i, t = sight.t, now = signal.level[t], latest = sight.later - 1
+        out[0] = signal.edges[latest].size if latest >= sight.first and signal.edges[latest].at == t else 0
         out[1], out[2], out[3] = signal.raw[t] - base, signal.raw[t] - now, signal.raw[t] - signal.raw[t - 1]
         out = shape(&self.past, signal, t, base, past_lows, past_drops, out + 4)
         out = shape(&self.future, signal, t, base, future_lows, future_drops, out)
@@ -329,31 +174,9 @@ cdef class Features:
         out += self.future.window_count
         for i in range(DROPS):
             out[i] = past_drops[i] + future_drops[i]
-        out = nearest(edges, later - 1, first - 1, -1, t, SMALL_EDGE_W, 3, out + DROPS)
-        out = nearest(edges, later, stop, 1, t, SMALL_EDGE_W, 2, out)
-        out = nearest(edges, later - 1, first - 1, -1, t, LARGE_EDGE_W, 4, out)
-        out = nearest(edges, later, stop, 1, t, LARGE_EDGE_W, 2, out)
-        out = pulses(edges, first, stop, t, out)
-        out = standing(edges, first, later, t, now, out)
+        out = describe_edges(sight, self.step_s, out + DROPS)
         for i in range(self.band_count):
-            out = follow_band(edges, first, later, stop, t, now, self.band_low[i], self.band_high[i], out)
-
-
-def edge_sizes(const float[::1] watts, int step_s):
-    """The size of the edge placed at each step, or zero."""
-    cdef int i, count = watts.shape[0]
-    sizes = np.zeros(count, np.float32)
-    if not count:
-        return sizes
-    cdef float[::1] out = sizes
-    cdef int[:, ::1] signals = np.empty((2, count), np.int32)
-    cdef char[::1] edges = np.empty(count * sizeof(Edge), np.int8)
-    cdef Signal signal = Signal(&signals[0, 0], &signals[1, 0], <Edge*>&edges[0], 0)
-    prepare(&watts[0], count, step_s < FAST_STEP_S, signal.raw, signal.level)
-    find_edges(&signal, count, 0)
-    for i in range(signal.edge_count):
-        out[signal.edges[i].at] = signal.edges[i].size
-    return sizes
+            out = follow_band(sight, self.band_low[i], self.band_high[i], out)
 
 
 def telling_steps(const float[::1] watts, const int[::1] numbers, int start, int count, int stride):

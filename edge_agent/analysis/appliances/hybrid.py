@@ -1,5 +1,7 @@
 """The default method: boosted trees judge each step, and the factorial model makes their judgements agree in time."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,8 +24,14 @@ HEADROOM_W = 50
 OBSERVATION_S = 120
 # The chains' part in the final probability; the rest is the trees'.
 CHAIN_WEIGHT = 0.3
-# In the trees' own house, power counts by the squared odds over this, or slight suspicions would add up to much energy.
-DOUBT = 3
+# Slight suspicions would add up to much energy, so power counts by the odds to the first number, over the second.
+OWN_HOUSE_DRAW = 2, 2
+OTHER_HOMES_DRAW = 1.5, 1.5
+# The chance that a home lacks an appliance which its list leaves out. That holds for those that are on for less than
+# this share of the time, and not for a fridge, which is left out more often than it is absent.
+UNLISTED_ABSENT = 0.85
+OCCASIONAL = 0.1
+HEAVY_W = 600
 
 
 def hybrid_timing(delay_s: int, step_s: int) -> Timing:
@@ -33,20 +41,23 @@ def hybrid_timing(delay_s: int, step_s: int) -> Timing:
 
 class Hybrid:
     def __init__(self, model: ModelFile[ApplianceSpec], chosen: list[int], delay_s: int) -> None:
-        step_s = model.spec.step_s
+        step_s, appliances = model.spec.step_s, model.spec.appliances
         self.timing = hybrid_timing(delay_s, step_s)
         self._stride = min(self.timing.block, QUIET_STRIDE_S // step_s)
         self._features = Features(step_s, self.timing.ahead, model.spec.bands_w)
-        self._on, self._share = (
-            [Trees(model.trees.get(f"{delay_s}/{index}/{part}", b""), self._features.count) for index in chosen]
-            for part in ("on", "share")
-        )
+        self._own_house = model.spec.houses == 1
+
+        def load(part: str, indices: list[int]) -> list[Trees]:
+            return [Trees(model.trees.get(f"{delay_s}/{index}/{part}", b""), self._features.count) for index in indices]
+
+        self._on, self._share = load("on", chosen), load("share", chosen)
+        occasional = [index for index, each in enumerate(appliances) if each.frequencies[0] > 1 - OCCASIONAL]
+        self._unlisted = load("on", [] if self._own_house else [index for index in occasional if index not in chosen])
         self._chains = Factorial(model, chosen)
         levels, frequencies = self._chains.levels, self._chains.frequencies
         self._usual_w = (levels * frequencies).sum(axis=1) / frequencies[:, 1:].sum(axis=1)
         self._rarity = np.divide(1, frequencies**0.25, out=np.zeros_like(frequencies), where=frequencies > 0)
-        self._own_house = model.spec.houses == 1
-        self._odds = np.array([model.spec.appliances[index].odds for index in chosen], np.float32)
+        self._odds = np.array([appliances[index].odds for index in chosen], np.float32)
         self._tempering = step_s / OBSERVATION_S
 
     def begin(self) -> Floats:
@@ -59,6 +70,7 @@ class Hybrid:
         places, rows = self._look(jobs)
         on = np.column_stack([trees(rows) for trees in self._on])
         power = self._power_if_on(rows, on, load[places])
+        self._inherit_from_unlisted(rows, on, power, load[places])
         latest = np.searchsorted(places, np.arange(len(load)), "right") - 1
         edges = np.zeros_like(load)
         edges[places] = rows[:, 0]
@@ -67,11 +79,10 @@ class Hybrid:
         marginals = self._chains.smooth(forward, lengths, factors, edges, load, self.timing.block)
         for job, message in zip(jobs, forward, strict=True):
             job.carried[:] = message
-        off = (1 - CHAIN_WEIGHT) * (1 - on[latest]) + CHAIN_WEIGHT * marginals[:, :, 0]
+        off = np.minimum((1 - CHAIN_WEIGHT) * (1 - on[latest]) + CHAIN_WEIGHT * marginals[:, :, 0], 1)
         on = self._odds * (1 - off)
-        probability = on / (on + off)
-        drawing = on * on / (on * on + DOUBT * off * off) if self._own_house else probability
-        return drawing * power[latest], probability
+        sharpness, doubt = OWN_HOUSE_DRAW if self._own_house else OTHER_HOMES_DRAW
+        return _part(on**sharpness, doubt * off**sharpness) * power[latest], _part(on, off)
 
     def _look(self, jobs: list[Job]) -> tuple[NDArray[np.intp], Floats]:
         """The steps that the trees must judge, as places among all the jobs' steps, and their features."""
@@ -94,6 +105,14 @@ class Hybrid:
                 power[likely, position] = trees(rows[likely]) * available[likely]
         return power
 
+    def _inherit_from_unlisted(self, rows: Floats, on: Floats, power: Floats, load: Floats) -> None:
+        """A heavy load that looks like an appliance left off the home's list is more likely one that is on it."""
+        if not self._unlisted or not len(heavy := np.flatnonzero(load > HEAVY_W)):
+            return
+        ruled_out = UNLISTED_ABSENT * np.minimum(np.sum([trees(rows[heavy]) for trees in self._unlisted], axis=0), 1)
+        share = power[heavy] / (load[heavy, None] + HEADROOM_W)
+        on[heavy] = _part(on[heavy], (1 - on[heavy]) * (1 - ruled_out[:, None]) ** share)
+
     def _factors(self, on: Floats, power: Floats) -> Floats:
         """Each state's evidence. The probability of being on goes to the levels that are nearest to the power."""
         nearness = 1 / (1 + (np.sqrt(power)[:, :, None] - np.sqrt(self._chains.levels)) ** 2)
@@ -103,3 +122,7 @@ class Hybrid:
         states[:, :, 0] = 1 - on
         factors: Floats = ((states + 0.001) * self._rarity) ** self._tempering
         return factors
+
+
+def _part(some: NDArray[Any], rest: NDArray[Any]) -> Floats:
+    return np.asarray(some / (some + rest), np.float32)

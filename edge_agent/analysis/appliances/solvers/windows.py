@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_agent.analysis.appliances.chain import Chain
-from edge_agent.analysis.appliances.features import HISTORY_S, edge_sizes
+from edge_agent.analysis.appliances.edges import edge_sizes
+from edge_agent.analysis.appliances.features import HISTORY_S
 from edge_agent.analysis.appliances.method import Floats, Job, Timing, horizon_steps
 from edge_agent.analysis.appliances.solvers import unregistered
 from edge_agent.analysis.appliances.solvers.admm_rr import admm_rr

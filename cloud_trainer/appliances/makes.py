@@ -1,0 +1,180 @@
+"""Invented makes of common appliances, drawn from wide ranges of power and timing.
+
+A few sub-metered houses show only a few makes. These stand for the rest, in a model for homes that it has never seen.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_agent.analysis.appliances.method import Floats
+from edge_agent.analysis.local_time import DAY_S
+
+Random = np.random.Generator
+# One use of an appliance, as the seconds and the watts of each phase.
+Run = list[tuple[float, float]]
+MINUTE_S = 60
+
+
+def between(random: Random, low: float, high: float) -> float:
+    """Evenly in the logarithm, so that a range of several octaves is not all top end."""
+    return float(low * (high / low) ** random.random())
+
+
+def minutes(random: Random, low: float, high: float) -> float:
+    return MINUTE_S * between(random, low, high)
+
+
+def cycling(random: Random, seconds: float, on_s: float, off_s: float, on_w: float, off_w: float = 0) -> Run:
+    """A thermostat, or a drum that turns and rests."""
+    jitter = random.lognormal(0, 0.15, (max(1, round(seconds / (on_s + off_s))), 3)).tolist()
+    return [
+        phase
+        for a, b, c in jitter
+        for phase in ((off_s * a, off_w), (on_s * b, on_w * c ** (1 if on_w < 500 else 0.03)))
+    ]
+
+
+def _fridge(random: Random) -> Run:
+    watts, on_s = between(random, 60, 240), minutes(random, 8, 40)
+    off_s, inrush, settling = on_s * between(random, 0.8, 3.5), between(random, 1, 8), random.uniform(0.02, 0.2)
+    run: Run = []
+    for longer, later in random.lognormal(0, 0.2, (8, 2)).tolist():
+        run += [(2, inrush * watts)]
+        run += [
+            (on_s * longer * part, watts * (1 + settling * rest))
+            for part, rest in ((0.05, 1), (0.15, 0.5), (0.3, 0.2), (0.5, 0))
+        ]
+        run += [(off_s * later, 0)]
+    return run
+
+
+def _kettle(random: Random) -> Run:
+    watts = random.uniform(1800, 3100) if random.random() < 0.9 else random.uniform(1100, 1800)
+    return [(minutes(random, 0.7, 4) * 2600 / watts, watts)]
+
+
+def _microwave(random: Random) -> Run:
+    watts = random.uniform(950, 1950)
+    run: Run = []
+    for _ in range(random.geometric(0.55)):
+        if random.random() < 0.15:
+            duty = random.uniform(0.3, 0.8)
+            run += cycling(random, minutes(random, 2, 10), 25 * duty, 25 * (1 - duty), watts, 60)
+        else:
+            seconds = minutes(random, 0.3, 5)
+            # The magnetron draws less as it warms.
+            run += [(seconds / 4, watts * (1 - seconds / 3000 * part)) for part in (0, 0.3, 0.55, 0.75)]
+        run += [(minutes(random, 0.1, 4), 0)]
+    return run
+
+
+def _dishwasher(random: Random) -> Run:
+    american = random.random() < 0.35
+    heater_w = random.uniform(650, 1100) if american else random.uniform(1650, 2250)
+    pump_w = random.uniform(150, 280) if american else between(random, 35, 150)
+
+    def pumping(low: float, high: float) -> Run:
+        return [(minutes(random, low, high), pump_w)]
+
+    def heating() -> Run:
+        return [(minutes(random, 8, 24), heater_w + pump_w)]
+
+    def draining() -> Run:
+        return [(minutes(random, 0.5, 1.5), 0.3 * pump_w), (minutes(random, 0.5, 2), 5)]
+
+    run = pumping(3, 20) + draining() if random.random() < 0.6 else []
+    run += pumping(1, 5) + heating() + pumping(4, 45)
+    if random.random() < 0.25:
+        run += [(minutes(random, 2, 12), heater_w + pump_w), *pumping(5, 30)]
+    for _ in range(random.integers(3)):
+        run += draining() + pumping(3, 10)
+    run += draining() + pumping(1, 4) + heating() + pumping(1, 8) + draining()
+    if american and random.random() < 0.5:
+        run += cycling(random, minutes(random, 10, 30), minutes(random, 5, 15), 180, 0.55 * heater_w)
+    return run
+
+
+def _washing_machine(random: Random) -> Run:
+    heater_w = random.uniform(1700, 2300) if random.random() < 0.85 else 0
+    drum_w, turn_s, rest_s = between(random, 70, 260), between(random, 8, 35), between(random, 4, 18)
+    spin_w = between(random, 220, 600)
+
+    def tumbling(low: float, high: float, more_w: float = 0) -> Run:
+        turns = cycling(random, minutes(random, low, high), turn_s, rest_s, drum_w, 8)
+        return [(seconds, watts + more_w) for seconds, watts in turns]
+
+    def spinning(low: float, high: float, watts: float) -> Run:
+        seconds = minutes(random, low, high)
+        return [
+            (60, 35),
+            *((seconds / 4, watts * part) for part in (0.5, 0.75, 1, 0.85)),
+            (minutes(random, 0.5, 2), 10),
+        ]
+
+    run = [(minutes(random, 0.5, 3), 10), *tumbling(2, 12), *tumbling(4, 25, heater_w)]
+    for _ in range(random.geometric(0.65) - 1):
+        run += tumbling(2, 12) + tumbling(0.7, 4, heater_w)
+    run += tumbling(8, 80)
+    for _ in range(random.integers(1, 4)):
+        run += spinning(1, 4, 0.7 * spin_w) + tumbling(3, 12)
+    return run + spinning(4, 11, spin_w)
+
+
+def _stove(random: Random) -> Run:
+    watts, period_s, duty = between(random, 800, 3000), between(random, 20, 300), random.uniform(0.2, 0.7)
+    run = [(minutes(random, 1, 12), watts)]
+    if random.random() < 0.6:
+        run += cycling(random, minutes(random, 2, 35), period_s * duty, period_s * (1 - duty), watts)
+    return run
+
+
+def _oven(random: Random) -> Run:
+    watts, period_s, duty = random.uniform(1700, 3500), minutes(random, 1.5, 8), random.uniform(0.2, 0.5)
+    holding = cycling(random, minutes(random, 15, 90), period_s * duty, period_s * (1 - duty), watts, 40)
+    return [(minutes(random, 6, 16), watts), *holding]
+
+
+def _dryer(random: Random) -> Run:
+    watts, motor_w = between(random, 1800, 5200), random.uniform(120, 300)
+    holding = cycling(random, minutes(random, 15, 70), minutes(random, 1.5, 7), minutes(random, 0.5, 3), watts, motor_w)
+    return [(minutes(random, 6, 35), watts), *holding, (minutes(random, 3, 10), motor_w)]
+
+
+def _shower(random: Random) -> Run:
+    return [(minutes(random, 3, 15), random.uniform(7000, 10_800))]
+
+
+class Kind(NamedTuple):
+    run: Callable[[Random], Run]
+    # None for one that never stops.
+    uses_a_day: float | None
+
+
+KINDS = {
+    "fridge": Kind(_fridge, None),
+    "kettle": Kind(_kettle, 4),
+    "microwave": Kind(_microwave, 2),
+    "dishwasher": Kind(_dishwasher, 0.7),
+    "washing_machine": Kind(_washing_machine, 0.7),
+    "stove": Kind(_stove, 1.5),
+    "oven": Kind(_oven, 0.5),
+    "dryer": Kind(_dryer, 0.3),
+    "shower": Kind(_shower, 1),
+}
+
+
+def invented_trace(kind: Kind, length: int, step_s: int, random: Random) -> Floats:
+    """Mean watts over `length` steps, of another make at each use."""
+    phases: Run = []
+    seconds = 0.0
+    while seconds < length * step_s:
+        run = kind.run(random)
+        if kind.uses_a_day:
+            run.insert(0, (random.exponential(DAY_S / kind.uses_a_day), 0))
+        phases += run
+        seconds += sum(lasting for lasting, _ in run)
+    lasting, watts = np.array([(0, 0), *phases]).T
+    energy = np.interp(np.arange(length + 1) * step_s, np.cumsum(lasting), np.cumsum(lasting * watts))
+    return np.asarray(np.diff(energy) / step_s, np.float32)

@@ -1,0 +1,44 @@
+"""Random loads that no training house had, so that the unfamiliar is not taken for an appliance."""
+
+import numpy as np
+
+from cloud_trainer.appliances.makes import Kind, Run, between, cycling, invented_trace, minutes
+from edge_agent.analysis.appliances.method import Floats
+from edge_agent.analysis.local_time import DAY_S
+
+STRANGERS_A_DAY = 4
+
+
+def plain_strangers(length: int, step_s: int, random: np.random.Generator) -> Floats:
+    """Steady loads of any size and length. Some run once, and some cycle as a thermostat does."""
+    count = random.poisson(random.uniform(0, 2 * STRANGERS_A_DAY) * length * step_s / DAY_S)
+    watts = np.exp(random.uniform(np.log(60), np.log(5000), count))
+    lasting_s = np.exp(random.uniform(np.log(30), np.log(3 * 3600), count))
+    cycles = np.where(random.random(count) < 0.25, random.integers(2, 20, count), 1)
+    duty = np.where(cycles > 1, random.uniform(0.2, 0.8, count), 1)
+    period = lasting_s / step_s / cycles
+    load = np.repeat(np.arange(count), cycles)
+    cycle = np.arange(len(load)) - (np.cumsum(cycles) - cycles)[load]
+    starts = random.uniform(0, length, count)[load] + cycle * period[load]
+    moments = np.minimum(np.concatenate([starts, starts + (duty * period)[load]]), length)
+    changes = np.concatenate([watts[load], -watts[load]])
+    # A change part of the way through a step shows partly in that step, and wholly from the next.
+    steps, late = moments.astype(np.intp), moments % 1
+    jumps = np.bincount(np.r_[steps, steps + 1], np.r_[changes * (1 - late), changes * late], length)
+    return np.maximum(np.cumsum(jumps[:length]), 0).astype(np.float32)
+
+
+def restless_strangers(length: int, step_s: int, random: np.random.Generator) -> Floats:
+    """Loads that switch quickly or wander, as a hob or a television does, and that a drum might be taken for."""
+    return invented_trace(Kind(_restless, random.uniform(0.1, 2)), length, step_s, random)
+
+
+def _restless(random: np.random.Generator) -> Run:
+    seconds = minutes(random, 3, 200)
+    if random.random() < 0.5:
+        period_s, duty, watts = between(random, 10, 400), random.uniform(0.15, 0.85), between(random, 150, 3500)
+        resting_w = watts * random.choice([0, 0, 0.05, 0.4])
+        return cycling(random, min(seconds, 200 * period_s), period_s * duty, period_s * (1 - duty), watts, resting_w)
+    hold_s = between(random, 20, 200)
+    levels = random.normal(between(random, 50, 3000), between(random, 5, 150), int(seconds / hold_s) + 1)
+    return [(hold_s, watts) for watts in np.maximum(levels, 0).tolist()]

@@ -1,0 +1,21 @@
+from edge_agent.analysis.appliances.edges cimport Signal
+
+cdef enum:
+    # The age of what has not happened.
+    NEVER = 9999
+    # The columns that the two functions below fill.
+    EDGE_COLUMNS = 89
+    BAND_COLUMNS = 11
+
+
+cdef struct Sight:
+    const Signal* signal
+    # The step that is described, and the last one that it may know of.
+    int t, seen
+    # The edges in sight run from `first` up to `stop`. Those from `later` on are after `t`.
+    int first, later, stop
+
+
+# Each returns the place after its last column.
+cdef float* describe_edges(const Sight* sight, int step_s, float* out) noexcept nogil
+cdef float* follow_band(const Sight* sight, int least_w, int most_w, float* out) noexcept nogil
