@@ -357,6 +357,16 @@ def test_after_a_restore_gateways_keep_their_models_until_the_next_rollout(fleet
         assert len(fleet.on(fleet.new)) == (4 if under_way else 0)
 
 
+def test_after_a_restore_assigning_a_household_waits_for_its_gateway_s_report(fleet, tmp_path):
+    import_register(fleet.state, pl.DataFrame({"gateway": ["gw000"], "household": ["flat"], "account": ["A-1"]}))
+    back_up(fleet.state, tmp_path / "backup")
+    fleet.roll_out(fleet.new)
+    with closing(open_state(tmp_path / "restored")) as restored:
+        restore(tmp_path / "backup", restored, None)
+        with pytest.raises(UserError, match="let it report"):
+            assign_household(restored, id_of(restored, "gw000/flat"), None)
+
+
 def test_a_gateway_that_is_ahead_of_the_database_is_not_sent_back(fleet):
     before = [row._asdict() for row in rows(fleet.state, assignments)]
     fleet.roll_out(fleet.new)

@@ -63,9 +63,14 @@ def assign_household(state: FleetState, household_id: int, release: str | None, 
             row = {"household_id": household_id, "release": find_trusted_release(connection, release, trusted).digest}
             connection.execute(household_releases.insert(), row)
         its = assignments.c.gateway == home.gateway
-        differs = (assignments.c.reported_sequence > 0) & assignments.c.running.is_distinct_from(assignments.c.release)
-        if connection.execute(assignments.select().where(its, assignments.c.held, differs)).first():
-            raise UserError(f"gateway {home.gateway} is held since the restore: first roll a release out to it")
+        # What a restored database says that the gateway runs may be out of date.
+        if connection.execute(
+            assignments.select().where(its, assignments.c.held, assignments.c.reported_sequence > 0)
+        ).first():
+            raise UserError(
+                f"gateway {home.gateway} is held since the restore: let it report, and if it stays held, "
+                "roll a release out to it"
+            )
         connection.execute(assignments.update().where(its).values(send_at=CHANGED, held=False))
         record(connection, Change.ASSIGNMENT)
         audit(connection, actor, "household.assign", f"household {household_id}", release=release)
