@@ -11,11 +11,11 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from cloud_trainer.appliances.recipes import Recipe
 from cloud_trainer.appliances.recordings import Recording
 from cloud_trainer.appliances.spectral import relearn
-from edge_agent.analysis.appliances.edges import edge_sizes
+from edge_agent.analysis.appliances.edges import FAST_S, edge_sizes
 from edge_agent.analysis.appliances.factorial import CLAIM_UNIT, EDGE_BINS, edge_bins
 from edge_agent.analysis.appliances.method import Floats
 from edge_agent.analysis.appliances.solvers.kmeans import kmeans
-from wattsift_proto.appliance_model import MAX_STATES, Appliance
+from wattsift_proto.appliance_model import MAX_STATES, MAX_WATTS, Appliance
 from wattsift_proto.errors import UserError
 from wattsift_proto.limits import MAX_APPLIANCES, MAX_NAME_LENGTH
 
@@ -89,7 +89,7 @@ def label(watts: Floats, threshold_w: float, on_levels_w: Sequence[float], step_
     roots = np.sqrt(on_levels_w)
     nearest = np.searchsorted(((roots[1:] + roots[:-1]) / 2) ** 2, watts)
     states = np.where(watts >= threshold_w, 1 + nearest, 0).astype(np.int8)
-    if step_s < 10:
+    if step_s < FAST_S:
         states = median_filter(states, 3)
     states[np.isnan(watts)] = UNKNOWN
     return states
@@ -131,7 +131,7 @@ def learn_switching(appliance: Appliance, recordings: list[Recording], step_s: i
     for recording in recordings:
         states = label(recording.appliances[appliance.name], appliance.on_threshold_w, on_levels, step_s)
         edges = edge_sizes(recording.mains, step_s)
-        source, target, places = _match(states, edges, nominal, reach=3 if step_s < 10 else 1)
+        source, target, places = _match(states, edges, nominal, reach=3 if step_s < FAST_S else 1)
         np.add.at(caused, (source, target, edge_bins(edges[places])), 1)
         sizes.append(edges[places])
         edges[places] = 0
@@ -184,6 +184,8 @@ def signature_bands(sizes_w: Floats, half_width: float, most: int) -> list[tuple
     while len(logs) and len(bands) < most:
         members = np.searchsorted(logs, logs + half_width) - np.searchsorted(logs, logs - half_width)
         centre = logs[np.argmax(members * np.exp(logs / 2))]
-        bands.append((round(np.exp(centre - half_width) - 5.0), round(np.exp(centre + half_width) + 5.0)))
+        bands.append(
+            (round(np.exp(centre - half_width) - 5.0), min(round(np.exp(centre + half_width) + 5.0), MAX_WATTS))
+        )
         logs = logs[np.abs(logs - centre) > 2 * half_width]
     return bands

@@ -95,6 +95,9 @@ def _record(house: House, name: str, step_s: int) -> Recording:
         if appliance not in (OTHER, ALWAYS_ON)
     }
     appliances = {appliance: watts for appliance, watts in appliances.items() if not np.isnan(watts).all()}
+    for appliance, watts in appliances.items():
+        if np.count_nonzero(~np.isnan(watts)) * step_s < SHORTEST_S:
+            raise UserError(f"{name}: the column {appliance!r} has under an hour of readings; fill it in or remove it")
     if not appliances:
         raise UserError(f"{name}: training needs a column of watts for each sub-metered appliance, beside the mains")
     return Recording(mains, appliances)

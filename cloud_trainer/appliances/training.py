@@ -120,4 +120,7 @@ def _gather_examples(
         strict=True,
     )
     examples = [Examples(real + overlaid + remixed) for real, overlaid, remixed in parts]
+    for appliance, each in zip(appliances, examples, strict=True):
+        if not each.on.any():
+            raise UserError(f"{appliance.name!r} is on too briefly to learn from; remove its column, or lower --on")
     return examples, [Examples(each) for each in sample(remixer.remixes(fewer), fewer, HELD_OUT)]

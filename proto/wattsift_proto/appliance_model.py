@@ -21,8 +21,9 @@ DELAYS_S = (60, 300, 900)
 SOLVERS = ("hybrid", "events", "viterbi", "beam", "admm-rr")
 MAX_STATES = 4
 MAX_BANDS = 32
+MAX_WATTS = 1_000_000
 
-Watts = Annotated[float, Field(ge=0, le=1e6)]
+Watts = Annotated[float, Field(ge=0, le=MAX_WATTS)]
 
 
 class Appliance(Document):
@@ -33,7 +34,7 @@ class Appliance(Document):
     standby_w: Watts
     levels_w: list[Watts] = Field(min_length=2, max_length=MAX_STATES)
     deviations_w: list[Watts]
-    frequencies: list[Probability]
+    frequencies: list[Annotated[float, Field(ge=1e-12, le=1)]]
     transitions: list[list[Probability]]
     odds: float = Field(default=1, gt=0, le=100, description="Multiplies the odds of being on.")
     cut_offs: dict[int, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(

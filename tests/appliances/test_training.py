@@ -12,6 +12,7 @@ from cloud_trainer.readers.houses import House
 from edge_agent.analysis.appliances.disaggregator import Disaggregator
 from edge_agent.analysis.appliances.trees import Trees
 from tests.support.houses import KITCHEN, fast_model, halves, house, part
+from tests.support.models import START
 from wattsift_proto.archive import Refused
 from wattsift_proto.errors import UserError
 
@@ -72,6 +73,7 @@ def test_a_sub_meter_that_is_never_on_is_left_out_and_named():
     [
         (lambda home: replace(home, appliances={}), "a column of watts for each"),
         (lambda home: part(home, slice(50)), "under an hour"),
+        (lambda home: replace(home, appliances={"tv": np.where(home.times == START, 60, np.nan)}), "'tv' has under"),
         (lambda home: part(home, slice(None, None, 10)), "300 s apart"),
         (lambda home: part(home, slice(None, None, -1)), "rising times"),
         (lambda home: replace(home, appliances={"kettle": 0 * home.mains}), "no appliance is ever on"),
@@ -96,6 +98,12 @@ def test_onnx_trees_give_lightgbm_s_probabilities(constant):
 def test_a_model_with_a_part_missing_is_refused(damage):
     with pytest.raises(Refused):
         Disaggregator(replace(fast_model(), **damage))
+
+
+def test_a_model_with_impossible_odds_is_refused():
+    model = fast_model()
+    with pytest.raises(Refused, match="0/claims"):
+        Disaggregator(replace(model, arrays={**model.arrays, "0/claims": model.arrays["0/claims"] + np.float32(1000)}))
 
 
 def test_scores_match_a_worked_example():

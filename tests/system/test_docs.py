@@ -11,8 +11,6 @@ from tests.support.manual import not_run
 ROOTS = {"wattsift": cloud, "wattsift-agent": agent}
 PLACEHOLDER = re.compile(r"[A-Z_]+(\.\.\.|\.\w+)?|.*\$.*")
 VALUE_TYPES = (click.Choice, click.types.IntParamType, click.types.FloatParamType, click.IntRange, click.FloatRange)
-NOT_YET = {"README.md", "appliances.md", "gateway.md"}
-"""Pages with a command that no test runs."""
 
 
 def check(words, *, whole):
@@ -69,7 +67,7 @@ def test_a_wrong_command_line_would_be_noticed(line):
 
 
 def test_some_test_runs_each_command_and_snippet():
-    assert [(page, line) for page, line in not_run() if page not in NOT_YET] == []
+    assert not_run() == []
 
 
 @pytest.mark.parametrize("page", pages.PAGES.values(), ids=lambda page: page.name)

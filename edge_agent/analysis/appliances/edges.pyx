@@ -5,6 +5,7 @@ import numpy as np
 from libc.stdlib cimport abs, free, malloc
 from edge_agent.analysis.simd cimport vectorised
 
+FAST_S = FAST_STEP_S
 cdef int MOST_ZIGZAG_W = 150
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.analysis.appliances.decoder import Decoder
+from edge_agent.analysis.appliances.edges import FAST_S
 from edge_agent.analysis.appliances.method import Floats
 from wattsift_proto.appliance_model import MAX_STATES, ApplianceSpec
 from wattsift_proto.archive import Refused
@@ -45,11 +46,11 @@ class Factorial:
             states = len(appliance.levels_w)
             self.levels[position, :states] = appliance.levels_w
             self.frequencies[position, :states] = appliance.frequencies
-            quiet[position, :states, :states] = _stored(model, f"{index}/quiet", (states, states))
-            odds = np.exp(CLAIM_UNIT * _stored(model, f"{index}/claims", (states, states, EDGE_BINS)))
+            quiet[position, :states, :states] = _stored(model, f"{index}/quiet", (states, states), 0, 2)
+            odds = np.exp(CLAIM_UNIT * _stored(model, f"{index}/claims", (states, states, EDGE_BINS), -128, 127))
             switches = np.array(appliance.transitions) * (1 - np.eye(states))
             claims[:, position, :states, :states] = switches * odds.transpose(2, 0, 1)
-        penalty = 0.1 if model.spec.step_s < 10 else 0.3
+        penalty = 0.1 if model.spec.step_s < FAST_S else 0.3
         groups = np.array_split(np.arange(len(chosen)), -(-len(chosen) // GROUP))
         self._decoders = [Decoder(each[0], self.levels[each], quiet[each], claims[:, each], penalty) for each in groups]
 
@@ -72,8 +73,15 @@ class Factorial:
         return marginals
 
 
-def _stored(model: ModelFile[ApplianceSpec], name: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def _stored(
+    model: ModelFile[ApplianceSpec], name: str, shape: tuple[int, ...], least: float, most: float
+) -> NDArray[np.float64]:
     array = model.arrays.get(name)
-    if array is None or array.shape != shape or array.dtype.kind not in "if" or not np.isfinite(array).all():
+    if (
+        array is None
+        or array.shape != shape
+        or array.dtype.kind not in "if"
+        or not ((array >= least) & (array <= most)).all()
+    ):
         raise Refused("malformed", f"the model's array {name} is missing or damaged")
     return array.astype(np.float64)

@@ -112,7 +112,7 @@ cdef class Tape:
         self.resize(0)
 
     def extend(self, const double[:] times, const double[:] watts):
-        """Each reading holds until the next, for at most `hold_s`. Returns the steps whose horizon is now complete."""
+        """Each reading holds until the next, for at most `hold_s`."""
         if times.shape[0] != watts.shape[0]:
             raise ValueError("times and watts differ in length")
         cdef Py_ssize_t i
@@ -120,7 +120,6 @@ cdef class Tape:
             if self.last_time < times[i] < LAST_TIME and times[i] >= 0:
                 self.run_to(times[i])
                 self.last_watts = watts[i] if fabs(watts[i]) < MOST_WATTS else NAN
-        return self.ready()
 
     def ending(self, double last_for_s):
         """A copy on which the meter falls silent, `last_for_s` after its last reading or at the end of that step."""
