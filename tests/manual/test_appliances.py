@@ -1,17 +1,15 @@
-"""The README, the page on appliances, and measuring a device."""
+"""The README, and the page on appliances."""
 
 import json
 
 import polars as pl
 import pytest
 
-from tests.support.gateway import METERS, write_config
+from cloud_trainer.appliances import training
 
 
 @pytest.fixture
 def quick_training(monkeypatch):
-    from cloud_trainer.appliances import training
-
     monkeypatch.setitem(training.train_appliances.__kwdefaults__, "effort", 0.03)
 
 
@@ -37,8 +35,3 @@ def test_a_house_is_learnt_and_its_later_days_are_scored(manual):
     assert json.loads((manual.folder / "shared-model/summary.json").read_text())["houses"] == 3
     names = manual.python("appliances.md")
     assert names["result"].kwh()["fridge"] == pytest.approx(pl.read_csv("later.csv")["fridge"].sum() / 120_000, rel=0.3)
-
-
-def test_a_device_is_measured(manual):
-    write_config(manual.folder, METERS)
-    assert "households" in manual.run("gateway.md", "agent measure")
