@@ -13,7 +13,7 @@ from cloud_trainer.fleet.database.tables import certificates, gateways, househol
 from cloud_trainer.fleet.enrolment.gateways import add_gateway, revoke_gateways
 from cloud_trainer.fleet.enrolment.identities import fleet_authority
 from cloud_trainer.fleet.journal import JOURNAL_FILE, keep_journal
-from cloud_trainer.fleet.register.changes import move_out
+from cloud_trainer.fleet.register.changes import move_out, replace_source
 from cloud_trainer.fleet.register.importing import import_register
 from cloud_trainer.fleet.register.privacy import erase_household
 from cloud_trainer.fleet.state import SQLITE_FILE, open_state
@@ -151,6 +151,17 @@ def test_a_lost_database_is_restored_in_its_own_folder_with_later_opt_outs(run, 
         assert [row.name for row in rows(restored, households, opt_out=True)] == ["home", "new"]
         assert whole_demand(restored).consumption_wh.sum() == 100
         assert release_keys(restored)[0] == {SigningKey.load(key_path(restored, "release")).public}
+
+
+def test_an_opt_out_survives_a_restore_from_before_a_change_of_meter(state, new_state, tmp_path):
+    store(state, block([0]))
+    back_up(state, tmp_path / "backup")
+    replace_source(state, id_of(state), "gw1", "new-meter")
+    import_register(state, pl.DataFrame({"gateway": ["gw1"], "household": ["new-meter"], "opt_out": ["yes"]}))
+    keep_journal(state)
+    restored = new_state()
+    restore(tmp_path / "backup", restored, state.folder / JOURNAL_FILE)
+    assert {row.name: row.opt_out for row in rows(restored, households)} == {"home": True, "new-meter": True}
 
 
 def test_a_restore_brings_back_nobody_who_was_erased(state, new_state, tmp_path):

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from cloud_trainer.fleet.database.bulk import among, put_rows, update_rows
 from cloud_trainer.fleet.database.statements import audit
-from cloud_trainer.fleet.database.tables import gateways, household_attributes, households
+from cloud_trainer.fleet.database.tables import gateways, household_attributes, households, placements
 from cloud_trainer.fleet.journal import Change, record
 from cloud_trainer.fleet.placing import Source, lock_households, occupants
 from cloud_trainer.fleet.register.lookup import IS_OPEN, note_register_change
@@ -148,7 +148,14 @@ def _journal_opt_outs(connection: sa.Connection, sources: dict[int, Source], tab
         asked = list(compress(sources, table["opt_out"]))
         fresh = sa.select(households.c.id).where(among(connection, households.c.id, asked), ~households.c.opt_out)
         if ids := connection.scalars(fresh).all():
-            record(connection, Change.OPT_OUT, sources=[sources[each] for each in ids])
+            # A backup may know a household only by a meter that has since been replaced.
+            theirs = sa.select(placements).where(among(connection, placements.c.household_id, ids))
+            earlier = [
+                (row.gateway, row.name, row.since)
+                for row in connection.execute(theirs)
+                if (row.gateway, row.name) != sources[row.household_id]
+            ]
+            record(connection, Change.OPT_OUT, sources=[sources[each] for each in ids], earlier=earlier)
 
 
 def _write(connection: sa.Connection, ids: list[int], table: pl.DataFrame) -> None:

@@ -74,8 +74,7 @@ def erase_again(connection: sa.Connection, spans: Sequence[Span], opt_out: bool)
     for gateway, name, since, until in spans:
         lock_gateways(connection, [gateway])
         source = {"gateway": gateway, "name": name}
-        by_then = sa.select(placements).filter_by(**source).where(placements.c.since <= since)
-        found = connection.execute(by_then.order_by(placements.c.since.desc())).first()
+        found = _placement_at(connection, gateway, name, since)
         if found and (household_id := found.household_id):
             if found.since < since and get_household(connection, household_id).closed_at is None:
                 change = RegisterChange(connection, [household_id])  # it moved in after the backup
@@ -87,11 +86,21 @@ def erase_again(connection: sa.Connection, spans: Sequence[Span], opt_out: bool)
         upsert(connection, placements, [{**source, "since": since, "erased": True}])
 
 
-def opt_out_again(connection: sa.Connection, sources: Sequence[Source]) -> None:
-    """After a restore."""
+def opt_out_again(
+    connection: sa.Connection, sources: Sequence[Source], earlier: Sequence[tuple[str, str, int]] = ()
+) -> None:
+    """After a restore. `earlier` are the gateways and names that those households had before, each with a time."""
     lock_gateways(connection, {gateway for gateway, _ in sources})
     ids = occupants(connection, [(gateway, name) for gateway, name in sources])
+    ids += [
+        found.household_id for each in earlier if (found := _placement_at(connection, *each)) and found.household_id
+    ]
     connection.execute(households.update().where(among(connection, households.c.id, ids)).values(opt_out=True))
+
+
+def _placement_at(connection: sa.Connection, gateway: str, name: str, when: int) -> sa.Row[Any] | None:
+    by_then = sa.select(placements).filter_by(gateway=gateway, name=name).where(placements.c.since <= when)
+    return connection.execute(by_then.order_by(placements.c.since.desc())).first()
 
 
 def _erase(connection: sa.Connection, household_id: int, until: int) -> list[Span]:
