@@ -34,13 +34,15 @@ SIMULATED_KINDS = ("ev_owner", "electric_heating")
 CHARGERS_W = (3_600, 7_200, 3_600, 11_000)
 # Far from the seeds of the demo and the tests, which would otherwise meet their own training homes.
 FIRST_SEED = 900_000
+# Every gateway loads these trees, and they take about ten times their size in memory.
+EFFORT = 0.5
 WINTER_START = 1_704_067_200
 
 
 def train_starter(houses: Path, progress: Progress) -> ModelFile[ApplianceSpec]:
     real = [_real(houses / name / "train.csv.gz", columns) for name, columns in REAL.items()]
     simulated = [_simulated(kind, number) for kind in SIMULATED_KINDS for number in range(len(CHARGERS_W))]
-    model = train_appliances(real + simulated, progress=progress)
+    model = train_appliances(real + simulated, effort=EFFORT, progress=progress)
     appliances = [each.model_copy(update={"validated": each.name not in SIMULATED}) for each in model.spec.appliances]
     spec = model.spec.model_copy(update={"appliances": appliances, "credit": CREDIT})
     return build_model(spec, model.arrays, model.trees)
