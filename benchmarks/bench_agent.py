@@ -193,7 +193,11 @@ def main():
         state("Peak memory, 200 homes at 1 Hz", many["peak_mb"], "MB")
         for homes in (1, 200) if FULL else (1,):
             month = simulated(folder, "month", homes)
-            state(f"Growth in memory from day 7 to day 31, {homes} at a reading a minute", month["growth_mb"], "MB")
+            state(
+                f"Growth in memory from day 7 to day 31, {homes}-home gateway at a reading a minute",
+                month["growth_mb"],
+                "MB",
+            )
 
 
 if __name__ == "__main__":
