@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cloud_trainer.simulation.power import mean_power
 from edge_agent.analysis.appliances.method import Floats
 from edge_agent.analysis.local_time import DAY_S
 
@@ -175,6 +176,6 @@ def invented_trace(kind: Kind, length: int, step_s: int, random: Random) -> Floa
             run.insert(0, (random.exponential(DAY_S / kind.uses_a_day), 0))
         phases += run
         seconds += sum(lasting for lasting, _ in run)
-    lasting, watts = np.array([(0, 0), *phases]).T
-    energy = np.interp(np.arange(length + 1) * step_s, np.cumsum(lasting), np.cumsum(lasting * watts))
-    return np.asarray(np.diff(energy) / step_s, np.float32)
+    lasting, watts = np.array(phases).T
+    moments = np.cumsum([0, *lasting]) / step_s
+    return mean_power(moments[:-1], moments[1:], watts, length).astype(np.float32)

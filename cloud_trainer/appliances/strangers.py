@@ -3,6 +3,7 @@
 import numpy as np
 
 from cloud_trainer.appliances.makes import Kind, Run, between, cycling, invented_trace, minutes
+from cloud_trainer.simulation.power import mean_power
 from edge_agent.analysis.appliances.method import Floats
 from edge_agent.analysis.local_time import DAY_S
 
@@ -20,12 +21,7 @@ def plain_strangers(length: int, step_s: int, random: np.random.Generator) -> Fl
     load = np.repeat(np.arange(count), cycles)
     cycle = np.arange(len(load)) - (np.cumsum(cycles) - cycles)[load]
     starts = random.uniform(0, length, count)[load] + cycle * period[load]
-    moments = np.minimum(np.concatenate([starts, starts + (duty * period)[load]]), length)
-    changes = np.concatenate([watts[load], -watts[load]])
-    # A change part of the way through a step shows partly in that step, and wholly from the next.
-    steps, late = moments.astype(np.intp), moments % 1
-    jumps = np.bincount(np.r_[steps, steps + 1], np.r_[changes * (1 - late), changes * late], length)
-    return np.maximum(np.cumsum(jumps[:length]), 0).astype(np.float32)
+    return mean_power(starts, starts + (duty * period)[load], watts[load], length).astype(np.float32)
 
 
 def restless_strangers(length: int, step_s: int, random: np.random.Generator) -> Floats:

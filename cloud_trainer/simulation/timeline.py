@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from cloud_trainer.simulation.power import mean_power
 from edge_agent.analysis.local_time import DAY_S, LocalTime, is_weekend
 
 Floats = NDArray[np.float64]
@@ -75,10 +76,5 @@ class Timeline:
         return np.interp(self.times - self.start + self.step_s / 2, self.slots + SLOT_S / 2, by_slot)
 
     def mean_power(self, begins: Floats, seconds: Floats, watts: Floats) -> Floats:
-        """The exact mean power in each step of constant loads that may overlap. `begins` count from the start."""
-        steps = len(self.times)
-        edges = np.clip(np.concatenate([begins, begins + seconds]) / self.step_s, 0, steps)
-        jumps = np.concatenate([watts, -watts])
-        whole, part = edges.astype(int), edges % 1
-        changes = np.bincount(whole, jumps * (1 - part), steps + 2) + np.bincount(whole + 1, jumps * part, steps + 2)
-        return np.maximum(np.cumsum(changes[:steps], dtype=np.float64), 0)
+        """Of constant loads that may overlap. `begins` count from the start."""
+        return mean_power(begins / self.step_s, (begins + seconds) / self.step_s, watts, len(self.times))

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from wattsift_proto.appliance_model import MAX_WATTS
+
 from libc.math cimport INFINITY, NAN, fabs, floor, fmin, isnan
 from libc.string cimport memmove
 
@@ -13,7 +15,7 @@ cdef enum:
     RECENT = 5
 
 # No home draws a megawatt, and sums of steps must fit 32 bits.
-cdef double MOST_WATTS = 1e6
+cdef double MOST_WATTS = MAX_WATTS
 # Step numbers must fit 32 bits too.
 cdef double LAST_TIME = 8e9
 # Clamps read a few watts below zero when nothing flows.
