@@ -65,6 +65,10 @@ class Tape:
             values.values.reshape(shape[0], -1, channels), lambda each: values.receive(each.reshape(shape))
         )
 
+    def near_steps(self, values: Tensor, level: int) -> Tensor:
+        """Keep everything, since training judges steps throughout its windows."""
+        return values
+
     def at_steps(self, values: Tensor) -> Tensor:
         if len(self._minutes) == values.values.shape[1]:
             return values

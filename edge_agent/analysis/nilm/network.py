@@ -25,7 +25,7 @@ BODY, HEAD = "network", "head"
 # A quick block is short, since every minute of look-ahead counts. A final block is an hour.
 FINAL_BLOCK_MINUTES = 60
 # Windows are worked on this many minutes at a time: few for a gateway's memory, and more for a file's speed.
-MINUTES_AT_ONCE, BULK_MINUTES_AT_ONCE = 512, 4096
+MINUTES_AT_ONCE, BULK_MINUTES_AT_ONCE = 512, 8192
 # Slight suspicions would add up to much energy, so power fades out between these probabilities of being on.
 FADE = 0.1, 0.4
 NEWTON_STEPS = 8
@@ -147,26 +147,20 @@ class NetworkMethod:
 
     def estimate(self, jobs: list[StepRange], load: Float32s) -> tuple[Float32s, Float32s]:
         """Return watts above standby and the score of being on, by appliance, for the jobs' steps end to end."""
-        hidden, available_w = self.last_layer(jobs)
-        on, share = np.hsplit(apply_head(self._head, hidden), 2)
-        belief = np.clip((on - FADE[0]) / (FADE[1] - FADE[0]), 0, 1)
-        return share * belief * available_w[:, None], on * self._odds / (on * self._odds + (1 - on))
-
-    def last_layer(self, jobs: list[StepRange]) -> tuple[Float32s, Float32s]:
-        """Return the last hidden layer, and the power that the shares are of, for the jobs' steps end to end."""
-        steps = self.timing.history + np.arange(self.timing.block)
-
-        def judge(rows: tuple[Float32s, Float32s]) -> tuple[Float32s, Float32s]:
-            windows = MainsWindows(*rows, self._step_s)
-            return self.body.hidden(windows, steps), windows.available_w(steps)
-
         if self._bulk:
             with ThreadPoolExecutor(thread_count()) as pool:
-                parts = list(pool.map(judge, self._windows(jobs)))
+                parts = list(pool.map(self._judge, self._windows(jobs)))
         else:
-            parts = list(map(judge, self._windows(jobs)))
-        hidden, available_w = map(np.concatenate, zip(*parts, strict=True))
-        return hidden.reshape(-1, self.body.width), available_w.ravel()
+            parts = list(map(self._judge, self._windows(jobs)))
+        watts, on = (np.concatenate(each).reshape(len(load), -1) for each in zip(*parts, strict=True))
+        return watts, on
+
+    def _judge(self, rows: tuple[Float32s, Float32s]) -> tuple[Float32s, Float32s]:
+        """Return the watts and the scores of some windows' blocks, by window, step and appliance."""
+        windows, steps = MainsWindows(*rows, self._step_s), self.timing.history + np.arange(self.timing.block)
+        on, share = np.dsplit(apply_head(self._head, self.body.hidden(windows, steps)), 2)
+        belief = np.clip((on - FADE[0]) / (FADE[1] - FADE[0]), 0, 1)
+        return share * belief * windows.available_w(steps)[:, :, None], on * self._odds / (on * self._odds + (1 - on))
 
     def _windows(self, jobs: list[StepRange]) -> Iterator[tuple[Float32s, Float32s]]:
         """Yield the power and the baseload of a few blocks' windows at a time."""

@@ -53,8 +53,8 @@ class MainsWindows:
             *(np.minimum(each / 1500, 4) for each in (short, medium)),
             np.minimum(long / 150, 2),
             *(form(each) for each in (backward, centred, into, within) for form in (_signed_level, _clipped)),
-            np.log1p(np.abs(backward) / 5) / 3,
-            np.log1p((np.abs(into) + np.abs(within)) / 5) / 3,
+            _log_level(np.abs(backward), 5) / 3,
+            _log_level(np.abs(into) + np.abs(within), 5) / 3,
             # Heaters differ by a few hundred watts in some thousands, which the other inputs hardly show.
             *_dial(np.maximum(first, second) - self._openings[0]),
             # A ripple that goes up and down within a minute marks a drum.
@@ -121,12 +121,17 @@ def _running_minimum(values: Float32s, width: int) -> Float32s:
     return lows
 
 
+def _log_level(watts: Float32s, unit_w: float) -> Float32s:
+    # NumPy vectorises `log` on more processors than `log1p`, whose precision near zero is not needed.
+    return np.asarray(np.log(watts / unit_w + 1))
+
+
 def _level(watts: Float32s) -> Float32s:
-    return np.asarray(np.log1p(np.maximum(watts, 0) / 30) / 2.5, np.float32)
+    return _log_level(np.maximum(watts, 0), 30) / 2.5
 
 
 def _signed_level(watts: Float32s) -> Float32s:
-    return np.copysign(np.log1p(np.abs(watts) / 15) / 3, watts)
+    return np.copysign(_log_level(np.abs(watts), 15) / 3, watts)
 
 
 def _clipped(watts: Float32s) -> Float32s:

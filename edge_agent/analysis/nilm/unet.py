@@ -15,6 +15,8 @@ from edge_agent.analysis.nilm.network import HEAD
 CHANNELS = (32, 48, 64, 96)
 DILATIONS = ((1,), (1,), (1, 2), (1, 2, 4, 8, 16, 1))
 HIDDEN = 48
+# From the last block of the deepest level onwards, a step depends on no time further than this from its own.
+REACH_MINUTES = 16
 
 Weights = dict[str, Float32s]
 """For each layer NAME: `NAME/kernel` by tap, input and output, and `NAME/bias`."""
@@ -37,8 +39,11 @@ class Operations(Protocol[Tensor]):
     def unfold(self, values: Tensor, channels: int) -> Tensor:
         """Turn twice `channels` at each time into `channels` at twice as many times."""
 
+    def near_steps(self, values: Tensor, level: int) -> Tensor:
+        """Drop, if that saves work, a level's times that are more than `REACH_MINUTES` from the judged steps."""
+
     def at_steps(self, values: Tensor) -> Tensor:
-        """Pick the minute of each step that is judged."""
+        """Pick the minute of each step that is judged, from what `near_steps` kept."""
 
 
 def hidden_layer(do: Operations[Tensor], minutes: Tensor, steps: Tensor) -> Tensor:
@@ -51,11 +56,13 @@ def hidden_layer(do: Operations[Tensor], minutes: Tensor, steps: Tensor) -> Tens
     for level, dilations in enumerate(DILATIONS):
         values = do.relu(do.convolve(f"down{level}", values, stride=2 if level else 1))
         for place, dilation in enumerate(dilations):
+            if level + 1 == len(DILATIONS) and place + 1 == len(dilations):
+                values = do.near_steps(values, level)
             values = block(f"block{level}_{place}", values, dilation)
         skips.append(values)
     for level in reversed(range(len(CHANNELS) - 1)):
         finer = do.unfold(do.convolve(f"up{level}", values), CHANNELS[level])
-        values = block(f"merge{level}", do.add(skips[level], finer))
+        values = block(f"merge{level}", do.add(do.near_steps(skips[level], level), finer))
     values = do.relu(do.add(do.convolve("context", do.at_steps(values)), do.convolve("step", steps)))
     return block("hidden", values)
 
