@@ -22,8 +22,6 @@ cdef class ClosureKernel:
     cdef const int64_t[::1] indptr, clause_ends
     cdef const int32_t[::1] indices
     cdef const float[::1] weights
-    cdef double[:, ::1] weight_in_set
-    cdef int32_t[::1] queue
     cdef Py_ssize_t sites, graphs
 
     def __init__(self, matrix, clause_ends):
@@ -32,7 +30,6 @@ cdef class ClosureKernel:
         self.sites, self.graphs = matrix.shape[1], self.clause_ends[self.clause_ends.shape[0] - 1]
         if matrix.shape[0] != self.sites * self.graphs:
             raise ValueError("the matrix must stack one square for each graph")
-        self.weight_in_set, self.queue = np.empty((self.graphs, self.sites)), np.empty(self.sites, np.int32)
 
     def grow(self, const uint8_t[:, ::1] seeds, const double[:, ::1] thresholds, Py_ssize_t most_steps):
         """Return, for each seed and site, the stage and the step at which the site joined; the seed is step 0.
@@ -46,47 +43,51 @@ cdef class ClosureKernel:
         cdef uint8_t[:, ::1] stage = stages
         cdef int32_t[:, ::1] step = steps
         cdef Py_ssize_t row
-        for row in range(seeds.shape[0]):
-            self.weight_in_set[:, :] = 0
-            self._grow(&seeds[row, 0], thresholds, most_steps, &stage[row, 0], &step[row, 0])
+        cdef double[::1] in_set = np.empty(self.graphs * self.sites)  # each site's weight in the set, by graph
+        cdef int32_t[::1] queue = np.empty(self.sites, np.int32)
+        with nogil:
+            for row in range(seeds.shape[0]):
+                in_set[:] = 0
+                self._grow(&seeds[row, 0], thresholds, most_steps, &stage[row, 0], &step[row, 0], &in_set[0], &queue[0])
         return stages, steps
 
     cdef void _grow(
-        self, const uint8_t* seed, const double[:, ::1] thresholds, Py_ssize_t most_steps, uint8_t* stage, int32_t* step
+        self, const uint8_t* seed, const double[:, ::1] thresholds, Py_ssize_t most_steps, uint8_t* stage,
+        int32_t* step, double* in_set, int32_t* queue,
     ) noexcept nogil:
         cdef Py_ssize_t site, now, counted = 0, size = 0
         cdef int32_t steps = 0
         for site in range(self.sites):
             if seed[site]:
-                stage[site], step[site], self.queue[size] = 0, 0, site
+                stage[site], step[site], queue[size] = 0, 0, site
                 size += 1
         for now in range(thresholds.shape[0]):
             while steps < most_steps and size < self.sites:
                 while counted < size:
-                    self._count(self.queue[counted])
+                    self._count(queue[counted], in_set)
                     counted += 1
                 for site in range(self.sites):
-                    if stage[site] == NEVER and self._passes(site, &thresholds[now, 0]):
-                        stage[site], step[site], self.queue[size] = now, steps + 1, site
+                    if stage[site] == NEVER and self._passes(site, in_set, &thresholds[now, 0]):
+                        stage[site], step[site], queue[size] = now, steps + 1, site
                         size += 1
                 if size == counted:
                     break
                 steps += 1
 
-    cdef inline void _count(self, Py_ssize_t member) noexcept nogil:
+    cdef inline void _count(self, Py_ssize_t member, double* in_set) noexcept nogil:
         cdef Py_ssize_t graph, edge, row
         cdef double* weight_in_set
         cdef const int32_t* indices = &self.indices[0]
         cdef const float* weights = &self.weights[0]
         for graph in range(self.graphs):
-            row, weight_in_set = graph * self.sites + member, &self.weight_in_set[graph, 0]
+            row, weight_in_set = graph * self.sites + member, in_set + graph * self.sites
             for edge in range(self.indptr[row], self.indptr[row + 1]):
                 weight_in_set[indices[edge]] += weights[edge]
 
-    cdef inline bint _passes(self, Py_ssize_t site, const double* thresholds) noexcept nogil:
+    cdef inline bint _passes(self, Py_ssize_t site, const double* in_set, const double* thresholds) noexcept nogil:
         cdef Py_ssize_t clause, graph = 0
         for clause in range(self.clause_ends.shape[0]):
-            while graph < self.clause_ends[clause] and self.weight_in_set[graph, site] >= thresholds[graph]:
+            while graph < self.clause_ends[clause] and in_set[graph * self.sites + site] >= thresholds[graph]:
                 graph += 1
             if graph == self.clause_ends[clause]:
                 return True

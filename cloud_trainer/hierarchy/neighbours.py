@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from cloud_trainer.hierarchy.criteria import Criterion
 from cloud_trainer.hierarchy.distances import BLOCK_CELLS, DTW, NARROW, Category, Euclidean, Indices, Reals
@@ -85,6 +84,14 @@ def compact_rows(table: NeighbourTable, count: int) -> NeighbourTable:
     return np.take_along_axis(table, np.argsort(table < 0, axis=1, kind="stable")[:, :count], 1)
 
 
+def nearest_points(points: NDArray[np.floating], count: int) -> tuple[Reals, Indices]:
+    """Return the distances to each point's nearest, itself among them, and their rows."""
+    from scipy.spatial import KDTree  # Clustering by shape needs no tree, and importing it takes longer than that does.
+
+    distances, found = KDTree(points).query(points, count)
+    return distances, found
+
+
 def _narrow_points(clause: Sequence[Criterion]) -> Reals | None:
     """Return the sites as points if a k-d tree would be quicker than comparing all pairs, or else None."""
     parts = []
@@ -146,7 +153,7 @@ def _search(
 
 
 def _search_tree(points: Reals, count: int) -> tuple[NeighbourTable, Reals]:
-    distances, found = KDTree(points).query(points, count + 1)
+    distances, found = nearest_points(points, count + 1)
     # Among identical sites, a site need not be first in its own list, or in it at all.
     others = np.argsort(found == np.arange(len(points))[:, None], axis=1, kind="stable")[:, :count]
     return np.take_along_axis(found, others, 1).astype(np.int32), np.take_along_axis(distances, others, 1) ** 2

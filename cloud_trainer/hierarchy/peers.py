@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from scipy.spatial import KDTree
 
 from cloud_trainer.hierarchy import quantities
 from cloud_trainer.hierarchy.criteria import Criterion, column_as_points
 from cloud_trainer.hierarchy.distances import Indices
 from cloud_trainer.hierarchy.load_series import USE
+from cloud_trainer.hierarchy.neighbours import nearest_points
 from cloud_trainer.hierarchy.options import DEFAULT_PRICE, HierarchyOptions
 from cloud_trainer.hierarchy.portfolio import Portfolio
 from cloud_trainer.hierarchy.quantities import UnknownUseError, YearlyUse
@@ -123,7 +123,7 @@ class PeerBenchmark:
             if len(members) <= LEAST_PEERS:
                 continue
             if self.sizes:
-                found = members[KDTree(points[members]).query(points[members], min(_CANDIDATES, len(members)))[1]]
+                found = members[nearest_points(points[members], min(_CANDIDATES, len(members)))[1]]
             else:  # None is nearer than another, so an even sample stands for them all, from the median outwards.
                 count = min(PEERS, len(members))
                 sample = members[kwh[members].argsort()][(2 * np.arange(count) + 1) * len(members) // (2 * count)]

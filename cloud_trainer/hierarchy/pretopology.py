@@ -4,6 +4,7 @@ Seeds, closures and their quasi-hierarchy follow Algorithms 2 to 5 of Lévy et a
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from scipy import sparse
 from cloud_trainer.hierarchy.distances import Indices, Reals
 from cloud_trainer.hierarchy.kernels import ClosureKernel
 from cloud_trainer.hierarchy.neighbours import NeighbourTable, Relation
+from edge_agent.analysis.threads import thread_count
 
 Sets = NDArray[np.bool_]
 """A row for each set and a column for each site."""
@@ -29,6 +31,8 @@ BitSets = NDArray[np.uint64]
 # A set that creeps along a line takes hundreds of steps, nearly all of them equivalent to the next.
 _MOST_STEPS = 32
 _WORDS_AT_ONCE = 100_000
+# With fewer sets times sites, starting threads takes longer than they save.
+_LEAST_SHARED_CELLS = 50_000
 
 
 class Space:
@@ -70,7 +74,13 @@ class Space:
         self, sets: Sets, thresholds: Sequence[float], most_steps: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
         table = np.array([[fixed or each for fixed in self._thresholds] for each in thresholds]) * _ROUNDING
-        return self._kernel.grow(np.ascontiguousarray(sets).view(np.uint8), table, most_steps)
+        seeds = np.ascontiguousarray(sets).view(np.uint8)
+        if seeds.size < _LEAST_SHARED_CELLS:
+            return self._kernel.grow(seeds, table, most_steps)
+        with ThreadPoolExecutor(threads := thread_count()) as pool:
+            parts = pool.map(lambda some: self._kernel.grow(some, table, most_steps), np.array_split(seeds, threads))
+        stages, steps = map(np.concatenate, zip(*parts, strict=True))
+        return stages, steps
 
 
 def choose_seeds(tables: Sequence[NeighbourTable], seeding: str, rng: np.random.Generator) -> Sets:

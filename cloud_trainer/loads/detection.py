@@ -6,7 +6,7 @@ everything else, so in no hour do the loads add up to more than the home used.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from cloud_trainer.loads.kinds import CONSUMERS
 from cloud_trainer.loads.network import LoadModel, load_networks
 from cloud_trainer.loads.thermal import find_thermal_loads
 from cloud_trainer.weather.climate import YEAR_DAYS, Floats, hourly_clear_sky, place_of, usual_temperatures
-from cloud_trainer.weather.temperatures import Temperatures
 from edge_agent.analysis import profile, rules
 from edge_agent.analysis.local_time import LocalTime
 from edge_agent.analysis.rules import OWNS_FROM, IntervalEnergy
+
+if TYPE_CHECKING:  # A worker process without weather need not import the readers.
+    from cloud_trainer.weather.temperatures import Temperatures
 
 LEAST_DAYS = 14
 TOO_FEW_DAYS = f"under {LEAST_DAYS} days of hourly or finer readings"
@@ -73,7 +75,7 @@ class HouseholdLoads:
 def find_household_loads(
     intervals: IntervalEnergy,
     local_time: LocalTime,
-    temperatures: Temperatures | None = None,
+    temperatures: "Temperatures | None" = None,
     model: LoadModel | None = None,
     finer: Mapping[str, FinerLoad] | None = None,
 ) -> HouseholdLoads:
@@ -156,7 +158,7 @@ def _with_solar(grid: DayGrid, local_time: LocalTime, model: LoadModel) -> tuple
     return used + own.repeat(4, axis=1), own + exported, probability
 
 
-def _daily_temperatures(grid: DayGrid, local_time: LocalTime, given: Temperatures | None) -> tuple[Floats, bool]:
+def _daily_temperatures(grid: DayGrid, local_time: LocalTime, given: "Temperatures | None") -> tuple[Floats, bool]:
     """Return each day's mean °C, and whether most were measured. The seasons fill in the others."""
     usual = usual_temperatures(place_of(local_time), grid.days)
     if given is None:

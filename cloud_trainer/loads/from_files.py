@@ -1,13 +1,13 @@
 """`wattsift loads`: every home's loads, from files of readings."""
 
-from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
+from joblib import Parallel, delayed
 
 from cloud_trainer.cluster import LOCAL, Cluster
 from cloud_trainer.loads.detection import HouseholdLoads, find_household_loads
@@ -24,6 +24,9 @@ from edge_agent.analysis.local_time import LocalTime
 from edge_agent.analysis.rules import IntervalEnergy
 from edge_agent.analysis.threads import thread_count
 from wattsift_proto.runtime.errors import UserError
+
+# Starting other processes takes about as long as analysing this many intervals.
+_LEAST_SHARED_INTERVALS = 100_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class LoadFinder:
     weather: Weather
     station_of: Mapping[str, str] | None = None  # by default, a meter's own id
     model: LoadModel | None = None
-    threads: int = 1
+    processes: int = 1
     only: Collection[str] | None = None
 
     def __call__(self, batch: pl.DataFrame) -> dict[str, HouseholdLoads]:
@@ -62,17 +65,21 @@ class LoadFinder:
         ids, rows, intervals = meter_intervals(batch)
         bounds = np.searchsorted(rows, np.arange(len(ids) + 1))
 
-        def find(row: int) -> HouseholdLoads:
-            own = IntervalEnergy._make(column[bounds[row] : bounds[row + 1]] for column in intervals)
-            station = ids[row] if self.station_of is None else self.station_of.get(ids[row])
-            return find_household_loads(own, self.local_time, self.weather.at(station), self.model)
+        homes = (
+            delayed(find_household_loads)(
+                IntervalEnergy._make(column[first:stop] for column in intervals),
+                self.local_time,
+                self.weather.at(name if self.station_of is None else self.station_of.get(name)),
+                self.model,
+            )
+            for name, (first, stop) in zip(ids, pairwise(bounds), strict=True)
+        )
+        # A home's arrays are so small that threads would only wait for the interpreter's lock.
+        processes = self.processes if len(rows) >= _LEAST_SHARED_INTERVALS else 1
+        return dict(zip(ids, Parallel(processes, max_nbytes=None)(homes), strict=True))
 
-        # A home's matrices are too small to share out, so each thread takes whole homes.
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.threads) as pool:
-            return dict(zip(ids, pool.map(find, range(len(ids))), strict=True))
 
-
-def _threads(cluster: Cluster) -> int:
+def _processes(cluster: Cluster) -> int:
     """Return how many homes to analyse at once. A cluster's workers have their own threads."""
     return thread_count() if cluster is LOCAL else 1
 
@@ -95,7 +102,7 @@ def find_loads(
     """
     reading = replace(reading, timezone=timezone or reading.timezone)
     local_time, networks = site_time(reading, southern), None if model is None else load_networks(Path(model))
-    finder = LoadFinder(local_time, *_weather(weather, attributes, reading), networks, _threads(cluster))
+    finder = LoadFinder(local_time, *_weather(weather, attributes, reading), networks, _processes(cluster))
     readings = open_readings(source, reading)
     parts = readings.map(finder, cluster=cluster, progress=progress)
     homes = dict(sorted((item for part in parts for item in part.items()), key=lambda item: item[0]))
@@ -117,19 +124,22 @@ def find_loads(
     return LoadResults(*_tables(homes), notes)
 
 
-def read_load_profiles(
+def load_search(
     source: Source,
     reading: ReadOptions,
     local_time: LocalTime,
     ids: Collection[str],
     weather: Source | None = None,
     cluster: Cluster = LOCAL,
-) -> dict[str, LoadProfile]:
-    """Return the loads of those of these meters whose readings show them. Raises UserError."""
-    finder = LoadFinder(local_time, *_weather(weather, None, reading), threads=_threads(cluster), only=ids)
-    return {
+) -> Callable[[Progress], dict[str, LoadProfile]]:
+    """Read the weather, and return a job that finds the loads of those of these meters whose readings show them.
+
+    Both raise UserError.
+    """
+    finder = LoadFinder(local_time, *_weather(weather, None, reading), processes=_processes(cluster), only=ids)
+    return lambda progress: {
         name: LoadProfile({load: each.is_owned for load, each in home.loads.items()}, home.mean_day_kw)
-        for part in open_readings(source, reading).map(finder, cluster=cluster)
+        for part in open_readings(source, reading).map(finder, cluster=cluster, progress=progress)
         for name, home in part.items()
         if home.mean_day_kw is not None
     }

@@ -1,7 +1,7 @@
 """Trains a segment model from a file, or from profiles in memory."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -13,12 +13,12 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from cloud_trainer.cluster import LOCAL, Cluster
-from cloud_trainer.loads.from_files import read_load_profiles
+from cloud_trainer.loads.from_files import load_search
 from cloud_trainer.loads.kinds import LoadProfile
 from cloud_trainer.mixture.estimator import SegmentMixture
 from cloud_trainer.mixture.families import AUTO
 from cloud_trainer.mixture.transforms import fit_power
-from cloud_trainer.progress import Progress, silent
+from cloud_trainer.progress import Progress, in_background, silent
 from cloud_trainer.readers.options import DEFAULTS, ReadOptions, Source
 from cloud_trainer.readers.profiles import read_profiles, site_time
 from cloud_trainer.readers.tables import InMemory, Sites, read_attributes, read_sites
@@ -98,11 +98,12 @@ def train_segments(
     population = population_from_profiles(found.ids, found.states, options, given, net_metered, labels)
     population.notes += found.findings.sentences()
     del found  # The population holds a copy of the profiles if it left any out.
-    if options.loads and population.step_s < DAY_S:
-        progress("Finding the big loads", 0.3)
-        local_time, sample = site_time(reading, southern), sample_of(population.ids)
-        population.loads = read_load_profiles(source, reading, local_time, sample, weather, cluster)
-    return _train(population, options, previous, _sub_progress(progress, 0.3, 1), cluster)
+    progress = _sub_progress(progress, 0.3, 1)
+    if not options.loads or population.step_s >= DAY_S:
+        return _train(population, options, previous, progress, cluster)
+    search = load_search(source, reading, site_time(reading, southern), sample_of(population.ids), weather, cluster)
+    with in_background(search) as loads:
+        return _train(population, options, previous, progress, cluster, loads)
 
 
 def train_on_profiles(
@@ -119,8 +120,7 @@ def train_on_profiles(
     cluster: Cluster = LOCAL,
 ) -> SegmentTraining:
     population = population_from_profiles(ids, profiles, options, attributes, net_metered, labels)
-    population.loads = loads or {}
-    return _train(population, options, previous, progress, cluster)
+    return _train(population, options, previous, progress, cluster, lambda: loads or {})
 
 
 def region_count(households: int, most: int) -> int:
@@ -165,7 +165,12 @@ def _sub_progress(progress: Progress, start: float, end: float) -> Progress:
 
 
 def _train(
-    population: Population, options: SegmentOptions, previous: SegmentModel | None, progress: Progress, cluster: Cluster
+    population: Population,
+    options: SegmentOptions,
+    previous: SegmentModel | None,
+    progress: Progress,
+    cluster: Cluster,
+    loads: Callable[[], Mapping[str, LoadProfile]] = dict,
 ) -> SegmentTraining:
     rows, window = population.rows, _peak_window(options, previous)
     earlier = None if previous is None else _earlier_scores(previous, population)
@@ -181,7 +186,8 @@ def _train(
         saliency = np.isin(np.arange(rows.shape[1]), population.numeric).astype(float)
     segment_of, count = probabilities.argmax(axis=1), probabilities.shape[1]
     assessment = assess(mixture, population, probabilities, refit, options)
-    progress("Describing the segments", 0.95)
+    progress("Describing the segments", 0.85)
+    population.loads = loads()
     inherited: dict[int, Segment] = {}
     if previous is not None and earlier is not None:
         links = match_segments(earlier, segment_of, count)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from edge_agent.analysis import profile
 from edge_agent.analysis.profile_kernels import curve_rows, period_rows
 from edge_agent.analysis.segments.density import Floats, Indices
-from wattsift_proto.contract.segment_model import Representation
+
+if TYPE_CHECKING:  # Reading a table needs no model, nor the tenth of a second that importing one takes.
+    from wattsift_proto.contract.segment_model import Representation
 
 Attributes = Mapping[str, str | float | None]
 
@@ -50,7 +52,7 @@ class Projection:
 
 
 def derive_features(
-    profiles: profile.Profiles, representation: Representation, step_s: int, projection: Projection | None
+    profiles: profile.Profiles, representation: "Representation", step_s: int, projection: Projection | None
 ) -> Floats:
     """Return every feature of a representation, in the order of `derived_names`."""
     if projection is not None:
@@ -58,7 +60,7 @@ def derive_features(
     return curve_rows(profiles, step_s) if representation == "curve" else period_rows(profiles, step_s)
 
 
-def derived_names(representation: Representation, step_s: int, projection: Projection | None) -> list[str]:
+def derived_names(representation: "Representation", step_s: int, projection: Projection | None) -> list[str]:
     if projection is not None:
         return [f"component_{number + 1}" for number in range(len(projection.loadings))]
     if representation == "curve":
