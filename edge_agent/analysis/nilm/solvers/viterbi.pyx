@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from libc.stdint cimport INT32_MAX, int32_t, uint8_t
+from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uintptr_t
 from libc.string cimport memcpy
 
 from edge_agent.analysis.nilm.solvers.sizes cimport MAX_STATES
@@ -27,30 +27,18 @@ ctypedef union Score:
 
 def viterbi(problem, stretch=None):
     """Return the path with the least objective. `stretch`, the steps between checkpoints, changes only the cost."""
-    cdef Py_ssize_t steps = problem.steps, joint = min(math.prod(problem.sizes.tolist()), MAX_JOINT_STATES + 1)
-    if joint > MAX_JOINT_STATES:
-        raise ValueError(f"Exact decoding takes at most {MAX_JOINT_STATES} joint states.")
-    cdef Py_ssize_t span = min(steps, stretch or max(CACHED_SCORES // joint, math.isqrt(steps)))
-    cdef Py_ssize_t stretches = (steps + span - 1) // span, index, row, first, count
-    cdef Trellis trellis = Trellis(problem, joint)
-    cdef float[:, ::1] checkpoints = np.empty((stretches, joint), np.float32)
-    cdef float[:, ::1] rows = np.empty((span, joint), np.float32)
-    path = np.empty((steps, problem.chains), np.uint8)
-    cdef uint8_t[:, ::1] states = path
+    return viterbi_each([problem], stretch)[0]
 
+
+def viterbi_each(problems, stretch=None):
+    """Return each problem's best path. The interpreter's lock is given up once for all, so that threads pay."""
+    trellises = [Trellis(problem, stretch) for problem in problems]
+    cdef const uintptr_t[::1] addresses = np.array([<uintptr_t><void*>each for each in trellises], np.uintp)
+    cdef Py_ssize_t index
     with nogil:
-        for index in range(stretches):
-            trellis.fill(&checkpoints[index, 0], &rows[0, 0], index * span, min(span, steps - index * span))
-            if index + 1 < stretches:
-                checkpoints[index + 1, :] = rows[span - 1, :]
-        for index in reversed(range(stretches)):
-            first = index * span
-            count = min(span, steps - first)
-            if index + 1 < stretches:
-                trellis.fill(&checkpoints[index, 0], &rows[0, 0], first, count)
-            for row in reversed(range(count)):
-                trellis.backtrack(&rows[row, 0], first + row, &states[first + row, 0])
-    return path
+        for index in range(addresses.shape[0]):
+            (<Trellis><void*>addresses[index]).decode()
+    return [(<Trellis>each).path.base for each in trellises]
 
 
 cdef class Trellis:
@@ -58,10 +46,18 @@ cdef class Trellis:
     cdef const double[:, :, :, :] costs
     cdef const Py_ssize_t[:] sizes
     cdef float[::1] totals
-    cdef float[:, ::1] spare
+    cdef float[:, ::1] spare, checkpoints, rows
+    cdef uint8_t[:, ::1] path
     cdef Py_ssize_t joint, chains
 
-    def __init__(self, problem, joint):
+    def __init__(self, problem, stretch):
+        cdef Py_ssize_t steps = problem.steps, joint = min(math.prod(problem.sizes.tolist()), MAX_JOINT_STATES + 1)
+        if joint > MAX_JOINT_STATES:
+            raise ValueError(f"Exact decoding takes at most {MAX_JOINT_STATES} joint states.")
+        cdef Py_ssize_t span = min(steps, stretch or max(CACHED_SCORES // joint, math.isqrt(steps)))
+        cdef float[:, ::1] scores = np.empty((2 + span + (steps + span - 1) // span, joint), np.float32)
+        self.spare, self.rows, self.checkpoints = scores[:2], scores[2 : 2 + span], scores[2 + span :]
+        self.path = np.empty((steps, problem.chains), np.uint8)
         self.mains, self.weights, self.costs, self.sizes = problem.mains, problem.weights, problem.costs, problem.sizes
         self.joint, self.chains = joint, problem.chains
         cdef const double[:, :] levels = problem.levels
@@ -73,7 +69,21 @@ cdef class Trellis:
                     totals[index * self.sizes[chain] + k] = totals[index] + levels[chain, k]
             filled *= self.sizes[chain]
         self.totals = totals.base.astype(np.float32)
-        self.spare = np.zeros((2, joint), np.float32)
+
+    cdef void decode(self) noexcept nogil:
+        cdef Py_ssize_t steps = self.path.shape[0], span = self.rows.shape[0], stretches = self.checkpoints.shape[0]
+        cdef Py_ssize_t index, row, first, count
+        for index in range(stretches):
+            self.fill(&self.checkpoints[index, 0], &self.rows[0, 0], index * span, min(span, steps - index * span))
+            if index + 1 < stretches:
+                memcpy(&self.checkpoints[index + 1, 0], &self.rows[span - 1, 0], self.joint * sizeof(float))
+        for index in reversed(range(stretches)):
+            first = index * span
+            count = min(span, steps - first)
+            if index + 1 < stretches:
+                self.fill(&self.checkpoints[index, 0], &self.rows[0, 0], first, count)
+            for row in reversed(range(count)):
+                self.backtrack(&self.rows[row, 0], first + row, &self.path[first + row, 0])
 
     cdef void fill(self, const float* before, float* rows, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         """Scores `count` steps from `first` on, given the row of the step before."""

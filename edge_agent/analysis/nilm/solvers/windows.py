@@ -6,6 +6,7 @@ A window's path depends on nothing but the readings, so chunks, restarts and thr
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +16,18 @@ from edge_agent.analysis.nilm.estimates import Float32s
 from edge_agent.analysis.nilm.features import HISTORY_S
 from edge_agent.analysis.nilm.fhmm import Chain
 from edge_agent.analysis.nilm.methods import BlockTiming, StepRange, horizon_steps
-from edge_agent.analysis.nilm.resampler import StepBuffer
 from edge_agent.analysis.nilm.solvers.admm_rr import admm_rr
 from edge_agent.analysis.nilm.solvers.beam import beam
 from edge_agent.analysis.nilm.solvers.problem import (
     UNREGISTERED_STATES,
     EdgeTerm,
+    Floats,
     Problem,
     States,
     switch_sizes,
     unregistered_chain,
 )
-from edge_agent.analysis.nilm.solvers.viterbi import MAX_JOINT_STATES, viterbi
+from edge_agent.analysis.nilm.solvers.viterbi import MAX_JOINT_STATES, viterbi_each
 from edge_agent.analysis.threads import thread_count
 from wattsift_proto.runtime.errors import UserError
 
@@ -38,6 +39,13 @@ ADMM_DRAWS = 16
 # An iteration's cost grows with the cube of the number of states.
 MAX_ADMM_STATES = 64
 _MIN_PAST_STEPS = 4
+# Viterbi decodes a small window faster than threads can take turns, so it takes windows of this many states in all.
+_STATES_AT_ONCE = 16_384
+
+
+class _Window(NamedTuple):
+    recent: Float32s  # the mains from the start of the history, whose edges tell of unregistered loads
+    load: Floats  # above the baseload, and NaN in a gap
 
 
 class _Decoded(NamedTuple):
@@ -50,11 +58,13 @@ class WindowMethod:
     """`solver` is `viterbi`, `beam` or `admm-rr`. All three are given the same problems."""
 
     def __init__(self, solver: str, chains: Sequence[Chain], step_s: int, delay_s: int) -> None:
-        _check_size(solver, [len(chain.levels) for chain in chains])
+        _check_size(solver, sizes := [len(each.levels) for each in chains])
         horizon = horizon_steps(delay_s, step_s)
         self.timing = BlockTiming(HISTORY_S // step_s, max(1, 2 * (horizon + 1) // 3), horizon)
         self._past = max(self.timing.block, _MIN_PAST_STEPS)
         self._solver, self._chains, self._step_s = solver, list(chains), step_s
+        joint_states = math.prod(sizes) * UNREGISTERED_STATES
+        self._at_once = 1 + min(_STATES_AT_ONCE // joint_states, 64) if solver == "viterbi" else 1
         self._known_sizes = switch_sizes(chains)
         self._objective = self._lower_bound = 0.0
 
@@ -70,39 +80,47 @@ class WindowMethod:
 
     def estimate(self, jobs: list[StepRange], load: Float32s) -> tuple[Float32s, Float32s]:
         block = self.timing.block
-        blocks = [(job.buffer, start) for job in jobs for start in range(job.start, job.start + job.steps, block)]
+        windows = [window for job in jobs for window in self._windows(job)]
         wanted = np.flatnonzero(np.isfinite(load).reshape(-1, block).any(axis=1))
-        windows = [blocks[index] for index in wanted]
-        # Only ADMM stays in its kernels long enough for threads to pay.
-        if self._solver == "admm-rr" and len(windows) > 1:
+        groups = [
+            [windows[index] for index in wanted[first : first + self._at_once]]
+            for first in range(0, len(wanted), self._at_once)
+        ]
+        if len(groups) > 1:
             with ThreadPoolExecutor(thread_count()) as pool:
-                results = list(pool.map(self._decode, windows))
+                results = list(chain.from_iterable(pool.map(self._decode, groups)))
         else:
-            results = list(map(self._decode, windows))
+            results = list(chain.from_iterable(map(self._decode, groups)))
 
-        states = np.zeros((len(blocks), block, len(self._chains)), np.uint8)
+        states = np.zeros((len(windows), block, len(self._chains)), np.uint8)
         for index, result in zip(wanted, results, strict=True):
             states[index] = result.states[self._past : self._past + block, : len(self._chains)]
             self._objective += result.objective
             self._lower_bound += result.lower_bound
         paths = states.reshape(len(load), -1)
-        watts = np.column_stack([chain.levels[path] for chain, path in zip(self._chains, paths.T, strict=True)])
+        watts = np.column_stack([each.levels[path] for each, path in zip(self._chains, paths.T, strict=True)])
         return watts.astype(np.float32), (paths > 0).astype(np.float32)
 
-    def _decode(self, window: tuple[StepBuffer, int]) -> _Decoded:
-        problem = self._problem(*window)
-        if self._solver == "admm-rr":
-            solution = admm_rr(problem, ADMM_ITERATIONS, ADMM_DRAWS)
-            return _Decoded(solution.states, solution.objective, solution.lower_bound)
-        states = viterbi(problem) if self._solver == "viterbi" else beam(problem)
-        return _Decoded(states, problem.objective(states))
+    def _windows(self, job: StepRange) -> list[_Window]:
+        history, block, horizon = self.timing
+        span = slice(job.start - history, job.start + job.steps - block + horizon + 1)
+        watts = job.buffer.watts[span]
+        load = np.where(job.buffer.numbers[span] >= 0, watts - job.buffer.base[span], np.float64("nan"))
+        return [
+            _Window(watts[start - history : start + horizon + 1], load[start - self._past : start + horizon + 1])
+            for start in range(history, history + job.steps, block)
+        ]
 
-    def _problem(self, buffer: StepBuffer, start: int) -> Problem:
-        stop = start + self.timing.horizon + 1
-        window = slice(start - self._past, stop)
-        known = buffer.numbers[window] >= 0
-        load = np.where(known, buffer.watts[window] - buffer.base[window], np.float64("nan"))
-        recent = buffer.watts[start - self.timing.history : stop]
+    def _decode(self, windows: list[_Window]) -> list[_Decoded]:
+        problems = list(map(self._problem, windows))
+        if self._solver == "admm-rr":
+            solutions = (admm_rr(problem, ADMM_ITERATIONS, ADMM_DRAWS) for problem in problems)
+            return [_Decoded(each.states, each.objective, each.lower_bound) for each in solutions]
+        paths = viterbi_each(problems) if self._solver == "viterbi" else map(beam, problems)
+        return [_Decoded(path, problem.objective(path)) for problem, path in zip(problems, paths, strict=True)]
+
+    def _problem(self, window: _Window) -> Problem:
+        recent, load = window
         # Whatever is running as the window opens counts as one jump up from the baseload.
         jumps = np.concatenate([edge_sizes(recent, self._step_s), load[np.isfinite(load)][:1]])
         others = unregistered_chain(jumps, len(recent), self._known_sizes)
