@@ -178,11 +178,21 @@ class LastReading(BaseModel):
     stored_at: float = 0  # by the gateway's clock, which differs from `time` in a replay
 
 
+class MissedRise(NamedTuple):
+    """Energy from before a handover that was not booked, because a wrong clock made it look impossible."""
+
+    since: float
+    until: float
+    import_kwh: float
+    export_kwh: float
+
+
 class Handover(NamedTuple):
     """Where a meter's energy begins to count for a household, because what came before is booked already."""
 
     latest: float  # the last reading that is booked
     since: float  # how far the booked energy can be placed in time
+    missed: tuple[MissedRise, ...] = ()
 
 
 class Overload(BaseModel):

@@ -37,7 +37,7 @@ class Receipt:
 class Confusion:
     """A spell in which the agent's time was unknown or wrong. Afterwards its readings must be in their right places.
 
-    That cannot be done exactly if it is `blurred`, and if it is also `broken` a register's step may be lost.
+    That cannot be done exactly if it is `blurred`, though no register's step may be lost.
     """
 
     since: float
@@ -46,7 +46,6 @@ class Confusion:
     set_back_s: float = 0  # by NTP, which makes the agent move its earlier readings back too
     spans_a_boot: bool = False
     is_blurred: bool = False
-    is_broken: bool = False
 
 
 class Fates:
@@ -157,12 +156,13 @@ class Fates:
         """Note a change of households. What has been booked by then stays as it is, or moves by whole intervals."""
         for device, number in self._newest.items():
             is_old = self._time.now - device.truth.times[number] > self._keep_readings_s
+            is_old |= bool(self.confusion and self.confusion.was_wrong)  # A fast clock ages a meter's own stamps.
             if is_old and listed_before and device.meter.name not in listed_before:  # so its readings were not kept
                 device.truth.breaks.add(number + 1)
         self._booked, self._is_rewiring = dict(self._newest), True
         self.rewirings.append((self._time.now, {each: each.truth.times[n] for each, n in self._newest.items()}))
         if self.confusion:
-            self.confusion.is_blurred = self.confusion.is_broken = True
+            self.confusion.is_blurred = True
 
     def card_restored(self, backed_up_at: float) -> None:
         """Note that the agent is back where it was then, even if that was at a wrong time, and that it reboots."""
@@ -184,8 +184,9 @@ class Fates:
             for device, time in newest.items():
                 device.truth.hand_over(time)
         for each in self.confusions:
-            if each.set_back_s and each.spans_a_boot:  # Part of the error then looks like time spent switched off.
-                each.since, each.is_blurred, each.is_broken = self._start - each.set_back_s, True, True
+            # Earlier readings were moved back too. After a boot, part of the error looks like time spent switched off.
+            if each.set_back_s and (each.spans_a_boot or each.is_blurred):
+                each.since, each.is_blurred = self._start - each.set_back_s, True
             for device in devices if each.is_blurred else ():
                 until = min(each.until + INTERVAL_S, self._time.now)
-                device.truth.blur(each.since - INTERVAL_S, until, breaks_register=each.is_broken)
+                device.truth.blur(each.since - INTERVAL_S, until)

@@ -92,19 +92,18 @@ class TrueMeter:
             gaps.append(Gap(since, until, 0, 0 if self.has_register else within.max(initial=0) * (len(within) + 1)))
         return Bounds(self._by_interval(least, edges), self._by_interval(most, edges), gaps)
 
-    def blur(self, since: float, until: float, *, breaks_register: bool) -> None:
-        """Let the readings between these times be lost or misplaced, and perhaps the register's steps with them."""
+    def blur(self, since: float, until: float) -> None:
+        """Let the readings between these times be lost or misplaced."""
         numbers = np.flatnonzero(self._within(since, until)).tolist()
         self.possible |= self.certain.intersection(numbers)
         self.certain.difference_update(numbers)
-        self.breaks.update(numbers[:1] if breaks_register else ())
         self.blurs.append((since, until))
 
     def hand_over(self, time: float) -> None:
         """Note that the reading at this time was a household's last, so that its power stood for the usual step."""
         recent = sorted(each for each in self.certain if self.times[each] <= time)[-PACE_STEPS - 1 :]
         if not self.has_register and (np.diff(recent) > 1).sum() > 1:
-            self.blur(time, time + SLOWEST_PACE_S, breaks_register=False)
+            self.blur(time, time + SLOWEST_PACE_S)
 
     def _within(self, since: float, until: float) -> NDArray[np.bool_]:
         return (self.times > since - self.pace_s) & (self.times <= until)

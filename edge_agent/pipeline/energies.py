@@ -101,6 +101,23 @@ def earlier_parts(state: HouseholdState, stored: Sequence[Result]) -> list[Resul
     return [replace(each, **dict(zip(AMOUNTS, part, strict=True))) for each, part in parts if any(part)]  # type: ignore[arg-type]
 
 
+def with_earlier_part(state: HouseholdState, result: Result, more: Sequence[float]) -> Result:
+    """Return a copy of a result from before the last rewiring, to which earlier meters gave these amounts too."""
+    note_earlier_wiring(state, [result := replace(result)])
+    key = _earlier_key(state)
+    result.channel_wh = result.channel_wh | {key: np.add(result.channel_wh[key], more).tolist()}
+    return add_amounts(result.household, [result], {result.start: more})[0]
+
+
+def booked_kwh(history: MeterHistory, handover: Handover, since: int) -> Floats:
+    """Return the import and the export from `since` on that a handover takes to be booked."""
+    spans = history.spans(since, max(history.end.latest, handover.since), silent=True)
+    whole, later = (intervals.energies(each, since) for each in (spans, _after(handover, spans)))
+    return (
+        np.array([whole.import_wh.sum() - later.import_wh.sum(), whole.export_wh.sum() - later.export_wh.sum()]) / 1000
+    )
+
+
 def amounts(result: Result | None) -> tuple[float, ...]:
     return tuple(getattr(result, name) if result else 0 for name in AMOUNTS)
 
@@ -127,7 +144,7 @@ def _after(handover: Handover | None, spans: Spans) -> Spans:
     """Return the spans without what was booked before the handover."""
     if handover is None:
         return spans
-    latest, since = handover
+    latest, since, missed = handover
 
     def later(rows: Floats) -> Floats:
         rows = rows[rows[:, 1] > since]
@@ -141,6 +158,7 @@ def _after(handover: Handover | None, spans: Spans) -> Spans:
         for step in np.flatnonzero(steps[:, 0] < since):
             seconds = np.diff(spans.power[:, :2].clip(min(max(steps[step, 0], counted_until), since), since))[:, 0]
             steps[step, 2] = max(steps[step, 2] - seconds @ np.maximum(sign * spans.power[:, 2], 0) / 3.6e6, 0)
-        return later(steps)
+        rises = [(each.since, each.until, each.import_kwh if sign > 0 else each.export_kwh) for each in missed]
+        return np.vstack([*(rise for rise in rises if rise[2]), later(steps)])
 
     return Spans(later(spans.power), unbooked(spans.imports, 1), unbooked(spans.exports, -1), later(spans.observed))

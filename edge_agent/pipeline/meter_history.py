@@ -166,6 +166,11 @@ class MeterHistory:
         times = _rows(self._since(time - 1e-3))[:, TIME]
         return float(times[times < time].max(initial=-inf))
 
+    def first_after(self, time: float) -> float:
+        """Return the time of the first stored reading after that one, or infinity."""
+        times = _rows(self._since(time))[:, TIME]
+        return float(times[times > time].min(initial=inf))
+
     def unconfirmed_from(self) -> float:
         """Return where a register's step begins that waits to be confirmed, or infinity if none does."""
         return _earliest(intervals.register_spans(self._last_spans(self.end.latest), 0))

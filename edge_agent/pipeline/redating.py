@@ -4,7 +4,6 @@ Results at the wrong times are deleted. Those that the cloud may hold become zer
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -12,9 +11,9 @@ import numpy as np
 from edge_agent.analysis.intervals import Floats, interval_start
 from edge_agent.analysis.local_time import DAY_S
 from edge_agent.clock import STEP_S, Correction
-from edge_agent.household_state import Handover, HouseholdState, LastReading
-from edge_agent.pipeline.energies import AMOUNTS, add_amounts, amounts, earlier_parts
-from edge_agent.pipeline.household import HouseholdProcessor
+from edge_agent.household_state import Handover, HouseholdState, LastReading, MissedRise
+from edge_agent.pipeline.energies import AMOUNTS, add_amounts, amounts, booked_kwh, earlier_parts, with_earlier_part
+from edge_agent.pipeline.household import HouseholdProcessor, Revision
 from edge_agent.pipeline.meter_history import MeterHistory
 from edge_agent.pipeline.scoring import Scoring
 from edge_agent.storage import outbox, results
@@ -47,8 +46,7 @@ def redate(database: Database, home: HouseholdProcessor, scoring: Scoring, corre
     carries_results = shift_s is not None and whole_from > first and bool(wrong)
     if shift_s is not None and carries_results:
         shift_s = interval_start(shift_s)
-    _move_handovers(state, wrong, since, wrong_from, shift_s)
-    moves = [history.move(since, shift_s) for history in wrong]
+    moves = _move_readings(state, wrong, since, wrong_from, shift_s)
     if shift_s is None:
         database.count({f"{REJECTED}clock_wrong": sum(count for _, count in moves)})
     changed_from = interval_start(min([now, *(affects_from for affects_from, _ in moves)]))
@@ -114,15 +112,40 @@ def _move_plugs(
             home.save(database)
 
 
-def _move_handovers(
+def _move_readings(
     state: HouseholdState, wrong: list[MeterHistory], since: float, wrong_from: float, shift_s: float | None
-) -> None:
-    """Move each handover with its reading, but never to before a booked reading that had the right time and stays."""
+) -> list[tuple[float, int]]:
+    """Move the meters' readings and their handovers, and return what each `MeterHistory.move` does.
+
+    Across the leap, a register's rise may have been too long or too steep to count. If its household was closed
+    meanwhile, the rise lies before a handover, which must therefore carry it.
+    """
     staying = {history.meter: history.last_before(since) for history in wrong}
-    for meter, (latest, placed_until) in state.handovers.items():
+    across = {
+        history: booked_kwh(history, handover, interval_start(staying[history.meter]))
+        for history in wrong
+        if (handover := state.handovers.get(history.meter)) and -inf < staying[history.meter] < since <= handover.latest
+    }
+    _move_handovers(state, staying, since, wrong_from, shift_s)
+    moves = [history.move(since, shift_s) for history in wrong]
+    for history, before in across.items():
+        handover, last_right = state.handovers[history.meter], staying[history.meter]
+        kwh = (booked_kwh(history, handover, interval_start(last_right)) - before).round(6).clip(0)
+        if kwh.any() and (until := min(history.first_after(last_right), handover.latest)) > last_right:
+            missed = (*handover.missed, MissedRise(last_right, until, *kwh.tolist()))
+            state.handovers[history.meter] = handover._replace(missed=missed)
+    return moves
+
+
+def _move_handovers(
+    state: HouseholdState, staying: dict[str, float], since: float, wrong_from: float, shift_s: float | None
+) -> None:
+    """Move each handover with its reading, but never to before the meter's last reading that had the right time."""
+    for meter, (latest, placed_until, missed) in state.handovers.items():
         if latest >= (since if meter in staying else wrong_from):
             by_s = max(since - latest if shift_s is None else shift_s, staying.get(meter, -inf) - latest)
-            state.handovers[meter] = Handover(latest + by_s, placed_until + by_s)
+            unmoved = tuple(rise for rise in missed if rise.until < since)
+            state.handovers[meter] = Handover(latest + by_s, placed_until + by_s * (placed_until >= since), unmoved)
 
 
 def _withdraw(database: Database, home: HouseholdProcessor, scoring: Scoring, since: int, now: float) -> list[Result]:
@@ -164,7 +187,7 @@ def _move_results(
     What a register spread over the leap joins the first of them. Before the leap, those up to `right_until` stay, since
     a meter's own stamps may have dated them.
     """
-    moved = [each for each in moved if each.known_s or each.import_wh or each.export_wh]  # not an earlier withdrawal
+    moved = list(filter(_has_energy, moved))
     if not moved:
         return 0
     totals: dict[int, Floats] = defaultdict(lambda: np.zeros(len(AMOUNTS)))
@@ -176,16 +199,23 @@ def _move_results(
             start = old.start if old.start <= max(right_until, since + shift_s) else since + shift_s
         totals[start] += amounts(old)
         sources[start] = old
-    zeros = {each.start: each for each in results.between(database, home.name, min(totals))}
-    rewritten = []
+    present = {each.start: each for each in results.between(database, home.name, min(totals))}
+    revisions: list[Revision] = []
     for new in add_amounts(home.name, [], {start: total.tolist() for start, total in totals.items()}):
-        source, zero = sources[new.start], zeros.get(new.start)
-        new.set_appliances(source.model, source.estimated_wh)
-        new.no_appliances, new.delivery, new.changed = source.no_appliances, Delivery.WAITING, int(now)
-        new.revision = home.state.revision_of_new(new.start)
-        if zero:
-            new = replace(new, revision=zero.revision + 1, coverage_s=max(new.coverage_s, zero.coverage_s))
-        rewritten.append(new)
-    results.save(database, rewritten)
-    home.add_to_totals([(new, None) for new in rewritten])
+        source, old = sources[new.start], present.get(new.start)
+        if old and _has_energy(old):  # It was not withdrawn, since one meter's readings of that time are gone.
+            new = with_earlier_part(home.state, old, amounts(new))
+        else:
+            new.set_appliances(source.model, source.estimated_wh)
+            new.no_appliances, new.coverage_s = source.no_appliances, max(new.coverage_s, old.coverage_s if old else 0)
+        new.delivery, new.changed = Delivery.WAITING, int(now)
+        new.revision = old.revision + 1 if old else home.state.revision_of_new(new.start)
+        revisions.append((new, old if old and _has_energy(old) else None))
+    results.save(database, [new for new, _ in revisions])
+    home.add_to_totals(revisions)
     return max(totals) + INTERVAL_S
+
+
+def _has_energy(result: Result) -> bool:
+    """Return False for the zero that stands for a withdrawn result."""
+    return bool(result.known_s or result.import_wh or result.export_wh)

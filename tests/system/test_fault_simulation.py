@@ -10,13 +10,14 @@ import pytest
 
 from benchmarks.fault_simulation import model
 from benchmarks.fault_simulation.model import TrueMeter, disagreements
-from benchmarks.fault_simulation.schedule import Fault, Kind, draw
+from benchmarks.fault_simulation.schedule import DAY_S, Dialect, Fault, Kind, Meter, draw
 from benchmarks.fault_simulation.search import open_world
 from edge_agent.analysis import intervals
 from harness.needs import ROOT
 
-# In the last, a power cut follows a correction of the clock, and would bring misdated readings back from the log.
-SEEDS = (*range(58), 3644)
+# In 121 the households change while a fast clock makes a register's rise look years long.
+# In 3644 a power cut follows a correction of the clock, and would bring misdated readings back from the log.
+SEEDS = (*range(58), 121, 3644)
 EDGES = np.arange(0.0, 7_201, 900)
 
 
@@ -29,6 +30,20 @@ def world():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_nothing_is_lost_doubled_or_in_the_future(world, seed):
     outcome = world.play(draw(seed))
+    assert not outcome.problems, str(outcome)
+
+
+def test_results_that_are_moved_back_add_to_those_of_a_meter_whose_readings_have_expired(world):
+    meters = tuple(
+        Meter(f"north-{number}", "north", dialect, has_power=True, has_register=True)
+        for number, dialect in enumerate((Dialect.STAMPED, Dialect.UNSTAMPED))
+    )
+    faults = (
+        Fault(Kind.CLOCK_BY_NTP, 4, 2.01, 3, amount=30 * DAY_S),
+        Fault(Kind.DAYS_PASS, 4, 675, amount=11),
+        Fault(Kind.TOGGLE_LIST, 7, 20),
+    )
+    outcome = world.play(replace(draw(427), meters=meters, faults=faults))
     assert not outcome.problems, str(outcome)
 
 
