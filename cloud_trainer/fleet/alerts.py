@@ -263,7 +263,7 @@ def _has_status(status: str) -> sa.ColumnElement[bool]:
         return alerts.c.active == sa.false()
     active, acknowledged = alerts.c.active == sa.true(), alerts.c.acknowledged_by.is_not(None)
     if status == "muted":
-        return _has_own_mute() | (active & _mutes_of_cause().exists())
+        return _has_own_mute() | (active & _has_muted_cause())
     return active & ~_is_muted() & (acknowledged if status == "acknowledged" else ~acknowledged)
 
 
@@ -272,11 +272,16 @@ def _on_gateway(gateway: str) -> sa.ColumnElement[bool]:
 
 
 def _is_muted() -> sa.ColumnElement[bool]:
-    return _has_own_mute() | _mutes_of_cause().exists()
+    return _has_own_mute() | _has_muted_cause()
 
 
 def _has_own_mute() -> sa.ColumnElement[bool]:
     return alerts.c.id.in_(sa.select(alert_mutes.c.alert_id).where(_lasts(alert_mutes)))
+
+
+def _has_muted_cause() -> sa.ColumnElement[bool]:
+    # The first test is made once for all alerts, and spares nearly all of them the second.
+    return alerts.c.kind.in_(sa.select(cause_mutes.c.kind).where(_lasts(cause_mutes))) & _mutes_of_cause().exists()
 
 
 def _mutes_of_cause() -> sa.Select[Any]:

@@ -55,4 +55,4 @@ def car_features(charging: Power, hours: Power, step_s: int) -> Power:
 
 def _logistic(log_odds: Power) -> Power:
     """SciPy has this too, but importing it would double the time that a worker process takes to start."""
-    return (1 + np.tanh(log_odds / 2)) / 2
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)

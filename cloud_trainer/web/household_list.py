@@ -305,7 +305,7 @@ def _appliance_energies(connection: sa.Connection, ids: Collection[int]) -> list
     found = connection.execute(
         sa.select(columns.household_id, columns.appliance, columns.daily_wh / 1000).where(theirs)
     )
-    return [(household, f"{name}_daily_kwh", kwh) for household, name, kwh in found]
+    return [(household, f"{name}_daily_kwh", kwh) for household, name, kwh in found.all()]
 
 
 def _with_columns(table: pl.DataFrame, cells: Sequence[Any], kind: type[pl.DataType]) -> pl.DataFrame:

@@ -113,9 +113,8 @@ def booked_kwh(history: MeterHistory, handover: Handover, since: int) -> Floats:
     """Return the import and the export from `since` on that a handover takes to be booked."""
     spans = history.spans(since, max(history.end.latest, handover.since), silent=True)
     whole, later = (intervals.energies(each, since) for each in (spans, _after(handover, spans)))
-    return (
-        np.array([whole.import_wh.sum() - later.import_wh.sum(), whole.export_wh.sum() - later.export_wh.sum()]) / 1000
-    )
+    wh = whole.import_wh.sum() - later.import_wh.sum(), whole.export_wh.sum() - later.export_wh.sum()
+    return np.array([each / 1000 for each in wh])
 
 
 def amounts(result: Result | None) -> tuple[float, ...]:

@@ -202,15 +202,18 @@ def _move_results(
     present = {each.start: each for each in results.between(database, home.name, min(totals))}
     revisions: list[Revision] = []
     for new in add_amounts(home.name, [], {start: total.tolist() for start, total in totals.items()}):
-        source, old = sources[new.start], present.get(new.start)
-        if old and _has_energy(old):  # It was not withdrawn, since one meter's readings of that time are gone.
-            new = with_earlier_part(home.state, old, amounts(new))
+        source, there = sources[new.start], present.get(new.start)
+        # One that has energy was not withdrawn, since some meter's readings of that time are gone.
+        kept = there if there and _has_energy(there) else None
+        if kept:
+            new = with_earlier_part(home.state, kept, amounts(new))
         else:
             new.set_appliances(source.model, source.estimated_wh)
-            new.no_appliances, new.coverage_s = source.no_appliances, max(new.coverage_s, old.coverage_s if old else 0)
+            new.no_appliances = source.no_appliances
         new.delivery, new.changed = Delivery.WAITING, int(now)
-        new.revision = old.revision + 1 if old else home.state.revision_of_new(new.start)
-        revisions.append((new, old if old and _has_energy(old) else None))
+        new.revision = there.revision + 1 if there else home.state.revision_of_new(new.start)
+        new.coverage_s = max(new.coverage_s, there.coverage_s if there else 0)
+        revisions.append((new, kept))
     results.save(database, [new for new, _ in revisions])
     home.add_to_totals(revisions)
     return max(totals) + INTERVAL_S

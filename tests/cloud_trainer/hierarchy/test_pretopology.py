@@ -54,6 +54,12 @@ def test_closures_and_their_intersections_are_closed(seed):
         assert (space.pseudoclosure(closed, 0.5) == closed).all()
 
 
+def test_sets_that_are_many_enough_to_share_among_threads_close_as_they_do_alone():
+    space, _, sets = random_space(1)
+    many = np.tile(sets, (5_001, 1))
+    np.testing.assert_array_equal(space.steps(many, 0.5), np.tile(space.steps(sets, 0.5), (5_001, 1)))
+
+
 @given(seeds)
 def test_one_pass_gives_the_closure_at_every_threshold(seed):
     space, _, sets = random_space(seed)

@@ -2,8 +2,10 @@ import json
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import wattsift
+from cloud_trainer.loads import from_files
 from cloud_trainer.loads.kinds import LOADS
 from cloud_trainer.simulation.interval_homes import Town, readings_table
 from harness.reports import checked_report
@@ -44,6 +46,17 @@ def test_weather_reaches_homes_by_a_column_of_their_attributes(readings, tmp_pat
     assert "3 households" in found.notes[-1]
     with pytest.raises(wattsift.UserError, match="none of it is for these meters"):
         wattsift.find_loads(readings, timezone=ZONE, weather=weather, attributes=regions.with_columns(region=9))
+
+
+def test_other_processes_find_the_same_loads(readings, tmp_path, monkeypatch):
+    TOWN.weather().write_csv(weather := tmp_path / "weather.csv")
+    here = wattsift.find_loads(readings, timezone=ZONE, weather=weather)
+    monkeypatch.setattr(from_files, "_LEAST_SHARED_INTERVALS", 0)
+    monkeypatch.setattr(from_files, "thread_count", lambda: 2)
+    shared = wattsift.find_loads(readings, timezone=ZONE, weather=weather)
+    assert shared.households["has_weather"].sum() == len(LOADS)
+    assert_frame_equal(shared.households, here.households)
+    assert_frame_equal(shared.months, here.months)
 
 
 def test_daily_readings_are_refused(tmp_path):

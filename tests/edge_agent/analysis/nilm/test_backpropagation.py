@@ -28,6 +28,13 @@ def test_the_weights_are_those_that_onnx_finds_and_a_change_to_them_reaches_the_
     np.testing.assert_allclose(forwards(weights)[1].values, NetworkBody(bytes(graph)).hidden(WINDOWS, STEPS), atol=2e-3)
 
 
+@pytest.mark.parametrize("first", [0, 15, 16, 17, 143, 144, 272, 329, 495, 496, 509])
+def test_leaving_out_the_minutes_far_from_a_block_changes_nothing(first):
+    windows = MainsWindows(np.random.default_rng(1).gamma(1, 500, (2, 512)).astype("f"), np.zeros(2, "f"), 60)
+    body, block = NetworkBody(starter_model().graphs[BODY]), np.arange(first, first + 3)
+    np.testing.assert_allclose(body.hidden(windows, block), body.hidden(windows, np.arange(512))[:, block], atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["down0/kernel", "down2/kernel", "block3_3/kernel", "up1/bias", "step/kernel"])
 def test_a_gradient_predicts_a_small_change(name):
     weights = weights_in(bytearray(starter_model().graphs[BODY]))
