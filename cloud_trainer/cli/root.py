@@ -1,6 +1,7 @@
 """The groups that cloud commands join, and the options that many of them share."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -64,6 +65,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
 
 class CloudCommandLine(CommandLine):
     """The plain install is the gateway, so a cloud command may find its libraries missing."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Worker processes start with `python -m`, which would import any `random.py` that lies among the user's files.
+        os.environ["PYTHONSAFEPATH"] = "1"
+        return super().__call__(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,13 +1,15 @@
 """`wattsift loads`: every home's loads, from files of readings."""
 
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
+from threadpoolctl import threadpool_limits
 
 from cloud_trainer.cluster import LOCAL, Cluster
 from cloud_trainer.loads.detection import HouseholdLoads, find_household_loads
@@ -57,6 +59,8 @@ class LoadFinder:
     only: Collection[str] | None = None
 
     def __call__(self, batch: pl.DataFrame) -> dict[str, HouseholdLoads]:
+        # A home's arrays are so small that threads would only wait for the interpreter's lock.
+        processes = self.processes if len(batch) >= _LEAST_SHARED_INTERVALS else 1
         if (
             self.only is not None
             and (batch := batch.filter(pl.col("meter_id").cast(pl.String).is_in(self.only))).is_empty()
@@ -74,9 +78,11 @@ class LoadFinder:
             )
             for name, (first, stop) in zip(ids, pairwise(bounds), strict=True)
         )
-        # A home's arrays are so small that threads would only wait for the interpreter's lock.
-        processes = self.processes if len(rows) >= _LEAST_SHARED_INTERVALS else 1
-        return dict(zip(ids, Parallel(processes, max_nbytes=None)(homes), strict=True))
+        try:
+            with threadpool_limits(1, "blas"), parallel_config("loky", inner_max_num_threads=1):
+                return dict(zip(ids, Parallel(processes, max_nbytes=None)(homes), strict=True))
+        except BrokenExecutor as error:
+            raise UserError("a process that was finding loads was ended, probably for lack of memory") from error
 
 
 def _processes(cluster: Cluster) -> int:

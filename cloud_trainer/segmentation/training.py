@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 from cloud_trainer.cluster import LOCAL, Cluster
 from cloud_trainer.loads.from_files import load_search
@@ -102,7 +103,10 @@ def train_segments(
     if not options.loads or population.step_s >= DAY_S:
         return _train(population, options, previous, progress, cluster)
     search = load_search(source, reading, site_time(reading, southern), sample_of(population.ids), weather, cluster)
-    with in_background(search) as loads:
+    if cluster is not LOCAL:  # A thread that waits for a cluster could not be interrupted.
+        return _train(population, options, previous, progress, cluster, lambda: search(silent))
+    # Both threads would otherwise set and restore BLAS's limit, and might leave it set.
+    with threadpool_limits(1, "blas"), in_background(search) as loads:
         return _train(population, options, previous, progress, cluster, loads)
 
 
@@ -186,8 +190,9 @@ def _train(
         saliency = np.isin(np.arange(rows.shape[1]), population.numeric).astype(float)
     segment_of, count = probabilities.argmax(axis=1), probabilities.shape[1]
     assessment = assess(mixture, population, probabilities, refit, options)
-    progress("Describing the segments", 0.85)
+    progress("Finding the big loads", 0.8)
     population.loads = loads()
+    progress("Describing the segments", 0.95)
     inherited: dict[int, Segment] = {}
     if previous is not None and earlier is not None:
         links = match_segments(earlier, segment_of, count)

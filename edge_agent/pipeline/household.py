@@ -309,7 +309,7 @@ class HouseholdProcessor:
         replaced = max((handover for meter, handover in before.items() if meter not in self.meters), default=None)
         for meter in self.meters:
             if meter not in state.handovers and (handover := before.get(meter, replaced)):
-                state.handovers[meter] = handover
+                state.handovers[meter] = handover._replace(missed=())
 
     def _hand_over(self, database: Database, histories: Sequence[MeterHistory]) -> None:
         """Note that the results as they stand hold all that these meters have stored."""

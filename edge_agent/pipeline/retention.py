@@ -117,6 +117,10 @@ def erase(database: Database, home: HouseholdProcessor, since: int, until: int, 
     state = home.state
     state.erased_until = max(state.erased_until, until)
     state.meters = {meter: last for meter, last in state.meters.items() if last.time >= until}
+    for meter, handover in state.handovers.items():
+        state.handovers[meter] = handover._replace(
+            missed=tuple(each for each in handover.missed if each.since >= until)
+        )
     state.marks.froze(until)
     home.stream = None
 
