@@ -28,6 +28,7 @@ _CLONE_NEWNET = 0x40000000
 # An integration that sets the wall clock when a message says so, and then does what is due each five minutes. Messages
 # are handled in order, so its answer shows that all that came before has been recorded at the earlier time.
 _CLOCK = f"""
+import asyncio
 import time_machine
 from homeassistant.components import mqtt, recorder
 
@@ -43,6 +44,8 @@ async def async_setup(hass, config):
             instance.async_periodic_statistics()
             await instance.async_block_till_done()
         last = now
+        while hass.data["mqtt"].client._pending_subscriptions:
+            await asyncio.sleep(0.02)
         await mqtt.async_publish(hass, "{CLOCK_TOPIC}/done", message.payload)
 
     async def listen(call):

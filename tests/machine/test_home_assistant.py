@@ -68,7 +68,7 @@ class Lockstep:
 
     def __init__(self, folder, broker, assistant, start, tables="[home_assistant]\n"):
         self.config = load_config(write_config(folder, f'[broker]\nurl = "{broker.url}"\n{METERS}{tables}'))
-        self.clock, self._assistant, self._known = FakeClock(start), assistant, set()
+        self.clock, self._assistant, self._configs, self._set_up = FakeClock(start), assistant, {}, {}
         self._link = Connection(
             BrokerSettings(url=broker.url), "meter", subscriptions=[f"{CLOCK_TOPIC}/done", "+/+/+/+/config"]
         )
@@ -90,7 +90,7 @@ class Lockstep:
         if plug_w is not None:
             self._link.publish("meters/plug", json.dumps({"time": now, "power_w": plug_w}))
         self._link.publish("meters/home", json.dumps({"time": now, "power_w": watts}))
-        self._work_until(lambda: self._link.poll() is None or self.agent._pipeline.newest_reading >= now)
+        self._work_until(lambda: not self._receive() and self.agent._pipeline.newest_reading >= now)
         self.clock.true_time += 1
         while self.agent.step():
             pass
@@ -98,9 +98,11 @@ class Lockstep:
     def move_to(self, now):
         """The clock's message follows the agent's on the agent's connection, so they are recorded first."""
         self._exchange(self.clock.true_time)
-        if self._has_news:  # Home Assistant subscribes to a new entity's topics a little later, in real time.
-            time.sleep(3)
-            self._exchange(self.clock.true_time + 0.5)
+        if self._configs != self._set_up:  # Home Assistant adds an entity, and subscribes to its topics, in real time.
+            self._set_up = dict(self._configs)
+            wait_until(self._has_every_entity, "Home Assistant to add the new entities", 120)
+            for later_s in (0.25, 0.5):  # The first answer follows its subscriptions, and the second what they bring.
+                self._exchange(self.clock.true_time + later_s)
         self.clock.true_time = now
         self._exchange(now)
 
@@ -108,18 +110,20 @@ class Lockstep:
         self.agent.close()
         self._link.close()
 
+    def _has_every_entity(self):
+        entities, states = self._assistant.entities(), self._assistant.states()
+        announced = [json.loads(content) for content in self._configs.values() if content]
+        return all(entities.get(each["unique_id"]) in states for each in announced if each.get("enabled_by_default", 1))
+
     def _exchange(self, now):
-        answers, payload, known = [], str(now).encode(), len(self._known)
-        self.agent.site.connection.publish(CLOCK_TOPIC, payload)
+        self.agent.site.connection.publish(CLOCK_TOPIC, payload := str(now).encode())
+        self._work_until(lambda: payload in self._receive(0.002))
 
-        def is_answered():
-            for topic, content, _ in self._link.poll(0.002):
-                self._known.add(topic if topic.startswith(CLOCK_TOPIC) else content)
-                answers.append(content)
-            return payload in answers
-
-        self._work_until(is_answered)
-        self._has_news = len(self._known) > known
+    def _receive(self, wait_s=0):
+        """Note the entities that are announced, and return the clock's answers."""
+        messages = self._link.poll(wait_s)
+        self._configs |= {topic: content for topic, content, _ in messages if not topic.startswith(CLOCK_TOPIC)}
+        return [content for topic, content, _ in messages if topic.startswith(CLOCK_TOPIC)]
 
     def _work_until(self, condition):
         deadline = time.monotonic() + 120
