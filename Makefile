@@ -21,7 +21,7 @@ test: setup
 		$(if $(ALL)$(COVERAGE),,-m "not slow")
 	$(if $(COVERAGE),$(BIN)/coverage combine --quiet && $(BIN)/coverage report)
 
-# `make test-arm ONLY=tests/arm` runs some of them.
+# `make test-arm ONLY=tests/arm` runs some of them, and `ALL=1` includes the slow ones.
 test-arm: setup
 	UV=$(UV) .ci/arm $(ONLY)
 
