@@ -4,6 +4,7 @@ import numpy as np
 
 from cloud_trainer.loads.grid import Power
 from cloud_trainer.loads.network import DenseNetwork, LoadModel
+from edge_agent.analysis.logistic import logistic
 
 # An hour that rises less than this above its day's lowest holds next to no charging.
 LEAST_RISE_KW = 0.6
@@ -20,7 +21,7 @@ def find_car(hours: Power, features: Power, step_s: int, model: LoadModel) -> tu
     stretches = (slice(first, first + STRETCH_DAYS) for first in firsts)
     odds = model.car(np.column_stack([car_features(charging[some], hours[some], step_s) for some in stretches]))[0]
     # A car that was bought lately shows only in the last stretches.
-    return float(_logistic(max(np.median(odds), odds[-2:].min()) - _LOG_ODDS_AGAINST)), charging
+    return float(logistic(max(np.median(odds), odds[-2:].min()) - _LOG_ODDS_AGAINST)), charging
 
 
 def rise(hours: Power) -> Power:
@@ -32,7 +33,7 @@ def charging_kw(hours: Power, features: Power, network: DenseNetwork) -> Power:
     """Return the kW that a car would account for, by day and hour."""
     room = rise(hours).ravel()
     busy, kw = np.flatnonzero(room > LEAST_RISE_KW), np.zeros_like(room)
-    kw[busy] = room[busy] * _logistic(network(features.take(busy, axis=1))[0])
+    kw[busy] = room[busy] * logistic(network(features.take(busy, axis=1))[0])
     return kw.reshape(hours.shape)
 
 
@@ -51,8 +52,3 @@ def car_features(charging: Power, hours: Power, step_s: int) -> Power:
     shapes = [(upper - lower) / (middle + 0.1), len(sessions) / days, (charging * share).sum() / weight]
     shapes += [by_hour[-1], by_hour[-3:].sum(), by_hour[:12].sum(), days / STRETCH_DAYS, step_s / 3_600]
     return np.array([*np.log(np.array(amounts) + 0.2), *(2 * np.array(shapes))], np.float32)
-
-
-def _logistic(log_odds: Power) -> Power:
-    """SciPy has this too, but importing it would double the time that a worker process takes to start."""
-    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)

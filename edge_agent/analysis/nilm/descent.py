@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.analysis.logistic import logistic
 from edge_agent.analysis.nilm.backpropagation import Tape, Tensor
 from edge_agent.analysis.nilm.estimates import Float32s
 from edge_agent.analysis.nilm.network import HEAD
@@ -24,7 +25,7 @@ def loss_gradients(
     tape = Tape(weights, judged_minutes)
     inputs = (Tensor(np.ascontiguousarray(each), is_input=True) for each in (minutes, steps))
     logits = tape.convolve(HEAD, hidden_layer(tape, *inputs))
-    return tape.gradients(logits, importance * ((1 + np.tanh(logits.values / 2)) / 2 - answers))
+    return tape.gradients(logits, importance * (logistic(logits.values) - answers))
 
 
 def rate_share(done: int, updates: int, warm_up: int) -> float:

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.analysis.logistic import logistic
 from edge_agent.analysis.nilm.classifier import open_session
 from edge_agent.analysis.nilm.estimates import Float32s
 from edge_agent.analysis.nilm.methods import BLOCKS_PER_DELAY, BlockTiming, StepRange
@@ -95,7 +96,7 @@ def _logistic_regression(
 
     column, least = prior, loss(prior)
     for _ in range(NEWTON_STEPS):
-        fitted = (1 + np.tanh(rows @ column.astype(np.float32) / 2)) / 2
+        fitted = logistic(rows @ column.astype(np.float32))
         gradient = (weight * (fitted - target)) @ rows + ridge * (column - prior)
         hessian = (rows.T * (weight * fitted * (1 - fitted))) @ rows + ridge * np.eye(len(column))
         step = np.linalg.solve(hessian, gradient)

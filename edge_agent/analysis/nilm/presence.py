@@ -12,6 +12,7 @@ from math import lgamma, log
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.analysis.logistic import logistic
 from edge_agent.analysis.nilm.estimates import Float32s
 from wattsift_proto.contract.appliance_model import UsagePrior
 
@@ -60,7 +61,7 @@ class Presence:
 
     def probabilities(self) -> NDArray[np.float64]:
         """Return the probability that the home has each appliance, by all that has been seen."""
-        return np.asarray((1 + np.tanh(np.array(self._log_odds()) / 2)) / 2)
+        return logistic(np.array(self._log_odds()))
 
     def apply(
         self, numbers: NDArray[np.int32], mains: Float32s, watts: Float32s, on: Float32s, start: int, stop: int
