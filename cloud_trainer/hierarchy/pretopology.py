@@ -4,7 +4,6 @@ Seeds, closures and their quasi-hierarchy follow Algorithms 2 to 5 of Lévy et a
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from scipy import sparse
 from cloud_trainer.hierarchy.distances import Indices, Reals
 from cloud_trainer.hierarchy.kernels import ClosureKernel
 from cloud_trainer.hierarchy.neighbours import NeighbourTable, Relation
-from edge_agent.analysis.threads import thread_count
+from edge_agent.analysis.threads import map_on_threads, thread_count
 
 Sets = NDArray[np.bool_]
 """A row for each set and a column for each site."""
@@ -75,10 +74,9 @@ class Space:
     ) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
         table = np.array([[fixed or each for fixed in self._thresholds] for each in thresholds]) * _ROUNDING
         seeds = np.ascontiguousarray(sets).view(np.uint8)
-        if seeds.size < _LEAST_SHARED_CELLS:
-            return self._kernel.grow(seeds, table, most_steps)
-        with ThreadPoolExecutor(threads := thread_count()) as pool:
-            parts = pool.map(lambda some: self._kernel.grow(some, table, most_steps), np.array_split(seeds, threads))
+        is_large = seeds.size >= _LEAST_SHARED_CELLS
+        shares = np.array_split(seeds, thread_count() if is_large else 1)
+        parts = map_on_threads(lambda some: self._kernel.grow(some, table, most_steps), shares, is_large=is_large)
         stages, steps = map(np.concatenate, zip(*parts, strict=True))
         return stages, steps
 

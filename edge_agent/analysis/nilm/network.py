@@ -5,7 +5,6 @@ can refit it with NumPy alone.
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,7 +15,7 @@ from edge_agent.analysis.nilm.classifier import open_session
 from edge_agent.analysis.nilm.estimates import Float32s
 from edge_agent.analysis.nilm.methods import BLOCKS_PER_DELAY, BlockTiming, StepRange
 from edge_agent.analysis.nilm.network_inputs import MINUTE_S, QUICK_WINDOW_MINUTES, WINDOW_MINUTES, MainsWindows
-from edge_agent.analysis.threads import thread_count
+from edge_agent.analysis.threads import map_on_threads
 from wattsift_proto.contract.appliance_model import FINAL_DELAY_S, ApplianceSpec
 from wattsift_proto.contract.archive import Refused
 from wattsift_proto.contract.model_file import ModelFile
@@ -148,11 +147,7 @@ class NetworkMethod:
 
     def estimate(self, jobs: list[StepRange], load: Float32s) -> tuple[Float32s, Float32s]:
         """Return watts above standby and the score of being on, by appliance, for the jobs' steps end to end."""
-        if self._bulk:
-            with ThreadPoolExecutor(thread_count()) as pool:
-                parts = list(pool.map(self._judge, self._windows(jobs)))
-        else:
-            parts = list(map(self._judge, self._windows(jobs)))
+        parts = map_on_threads(self._judge, self._windows(jobs), is_large=self._bulk)
         watts, on = (np.concatenate(each).reshape(len(load), -1) for each in zip(*parts, strict=True))
         return watts, on
 

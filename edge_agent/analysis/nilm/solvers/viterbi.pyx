@@ -27,12 +27,15 @@ ctypedef union Score:
 
 def viterbi(problem, stretch=None):
     """Return the path with the least objective. `stretch`, the steps between checkpoints, changes only the cost."""
-    return viterbi_each([problem], stretch)[0]
+    return decode_each([Trellis(problem, stretch)])[0]
 
 
-def viterbi_each(problems, stretch=None):
+def viterbi_each(problems):
     """Return each problem's best path. The interpreter's lock is given up once for all, so that threads pay."""
-    trellises = [Trellis(problem, stretch) for problem in problems]
+    return decode_each([Trellis(problem, None) for problem in problems])
+
+
+cdef list decode_each(list trellises):
     cdef const uintptr_t[::1] addresses = np.array([<uintptr_t><void*>each for each in trellises], np.uintp)
     cdef Py_ssize_t index
     with nogil:

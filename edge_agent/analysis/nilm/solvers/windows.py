@@ -5,7 +5,6 @@ A window's path depends on nothing but the readings, so chunks, restarts and thr
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ from edge_agent.analysis.nilm.solvers.problem import (
     unregistered_chain,
 )
 from edge_agent.analysis.nilm.solvers.viterbi import MAX_JOINT_STATES, viterbi_each
-from edge_agent.analysis.threads import thread_count
+from edge_agent.analysis.threads import map_on_threads
 from wattsift_proto.runtime.errors import UserError
 
 # This is far above a meter's own noise, since it stands for all the load that no chain explains.
@@ -86,11 +85,7 @@ class WindowMethod:
             [windows[index] for index in wanted[first : first + self._at_once]]
             for first in range(0, len(wanted), self._at_once)
         ]
-        if len(groups) > 1:
-            with ThreadPoolExecutor(thread_count()) as pool:
-                results = list(chain.from_iterable(pool.map(self._decode, groups)))
-        else:
-            results = list(chain.from_iterable(map(self._decode, groups)))
+        results = chain.from_iterable(map_on_threads(self._decode, groups, is_large=len(groups) > 1))
 
         states = np.zeros((len(windows), block, len(self._chains)), np.uint8)
         for index, result in zip(wanted, results, strict=True):
