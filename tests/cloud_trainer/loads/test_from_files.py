@@ -1,4 +1,9 @@
 import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -8,6 +13,7 @@ import wattsift
 from cloud_trainer.loads import from_files
 from cloud_trainer.loads.kinds import LOADS
 from cloud_trainer.simulation.interval_homes import Town, readings_table
+from edge_agent.analysis.threads import thread_count
 from harness.reports import checked_report
 
 TOWN = Town(1_706_745_600, 70)
@@ -57,6 +63,32 @@ def test_other_processes_find_the_same_loads(readings, tmp_path, monkeypatch):
     assert shared.households["has_weather"].sum() == len(LOADS)
     assert_frame_equal(shared.households, here.households)
     assert_frame_equal(shared.months, here.months)
+
+
+def test_a_worker_that_is_killed_is_reported(readings, monkeypatch):
+    monkeypatch.setattr(from_files, "_LEAST_SHARED_INTERVALS", 0)
+    monkeypatch.setattr(from_files, "thread_count", lambda: 2)
+    monkeypatch.setattr(from_files, "find_household_loads", lambda *_: signal.raise_signal(signal.SIGKILL))
+    with pytest.raises(wattsift.UserError, match="lack of memory"):
+        wattsift.find_loads(readings, timezone=ZONE)
+
+
+@pytest.mark.skipif(thread_count() < 2, reason="one core starts no workers")
+def test_workers_import_nothing_from_the_folder_of_the_readings(tmp_path):
+    readings_table([TOWN.home(number, []) for number in range(32)]).write_parquet(tmp_path / "readings.parquet")
+    (tmp_path / "random.py").write_text("raise SystemExit('this is not the standard library')")
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
+    command = [
+        Path(sys.executable).with_name("wattsift"),
+        "loads",
+        "readings.parquet",
+        "--timezone",
+        ZONE,
+        "--out",
+        "out",
+    ]
+    ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    assert "Electric heating: 0 of 32" in ran.stdout, ran.stderr
 
 
 def test_daily_readings_are_refused(tmp_path):
