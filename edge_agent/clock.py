@@ -116,6 +116,15 @@ class Correction(NamedTuple):
     shift_s: float | None  # None if they have nowhere to go
     now: float
 
+    @property
+    def wrong_from(self) -> float:
+        """A reading from this time on cannot be right. Under a fast clock, a meter's own stamps may have been."""
+        is_forwards = self.shift_s is not None and self.shift_s > 0
+        return self.since if is_forwards else max(self.since, self.now + STEP_S)
+
+    def right_time(self, time: float) -> float:
+        return time if time < self.since else self.since if self.shift_s is None else time + self.shift_s
+
 
 class AgentClock:
     def __init__(self, clock: Clock, mark: ClockState, newest_reading: float = 0) -> None:

@@ -178,21 +178,18 @@ class LastReading(BaseModel):
     stored_at: float = 0  # by the gateway's clock, which differs from `time` in a replay
 
 
-class MissedRise(NamedTuple):
-    """Energy from before a handover that was not booked, because a wrong clock made it look impossible."""
-
-    since: float
-    until: float
-    import_kwh: float
-    export_kwh: float
-
-
 class Handover(NamedTuple):
     """Where a meter's energy begins to count for a household, because what came before is booked already."""
 
     latest: float  # the last reading that is booked
     since: float  # how far the booked energy can be placed in time
-    missed: tuple[MissedRise, ...] = ()
+
+
+class FormerWiring(NamedTuple):
+    """The meters that a household once had. It is remembered for as long as their readings are kept."""
+
+    channels: list[tuple[str, Role]]
+    booked: dict[str, tuple[float, float]]  # by meter, the readings after the one time and up to the other
 
 
 class Overload(BaseModel):
@@ -225,6 +222,7 @@ class HouseholdState(BaseModel):
     first_reading: float | None = None
     unanalysed: int = 0  # readings that were stored since the last derivation
     handovers: dict[str, Handover] = Field(default_factory=dict)  # by meter
+    former_wirings: list[FormerWiring] = Field(default_factory=list)
     # Results before this time may hold what earlier meters gave, and `channels` only add to that.
     rewired_until: int = 0
     rewirings: int = 0
@@ -283,7 +281,14 @@ class HouseholdState(BaseModel):
     def for_next_occupant(self, occupancy: int) -> Self:
         """Return the state without anything that was learnt about whoever has moved out."""
         of_the_meters = ("marks", "channels", "meters", "first_reading", "unanalysed")
-        of_the_wiring = ("handovers", "rewired_until", "rewirings", "misdated_until", "first_revision")
+        of_the_wiring = (
+            "handovers",
+            "former_wirings",
+            "rewired_until",
+            "rewirings",
+            "misdated_until",
+            "first_revision",
+        )
         kept = {name: getattr(self, name) for name in (*of_the_meters, *of_the_wiring, "erased", "erased_until")}
         return type(self)(**kept, occupancy=occupancy, moved_in=self.marks.closed_until)
 

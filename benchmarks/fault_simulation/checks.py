@@ -47,6 +47,8 @@ def _nothing_is_out_of_its_time(
             yield f"future: the {where} has {len(future)} intervals from {_shown(future[0])} on"
         if past := sorted(start for _, start in rows if start <= began):
             yield f"misdated: the {where} has {len(past)} intervals before the first reading, from {_shown(past[0])}"
+    if meters := simulation.gateway.meters_with_readings_after(now):
+        yield f"future: the gateway keeps readings of {meters}, which retention would not reach"
     fates = simulation.fates
     if (
         latest := simulation.cloud.latest_notice()

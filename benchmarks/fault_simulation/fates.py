@@ -43,6 +43,7 @@ class Confusion:
     since: float
     until: float = inf
     was_wrong: bool = False
+    was_fast: bool = False
     set_back_s: float = 0  # by NTP, which makes the agent move its earlier readings back too
     spans_a_boot: bool = False
     is_blurred: bool = False
@@ -119,6 +120,7 @@ class Fates:
             self.confusions.append(Confusion(min(self._last_right, self._clock_wrong_since)))
         confusion = self.confusions[-1]
         confusion.was_wrong |= agent_time is not None
+        confusion.was_fast |= agent_time is not None and agent_time > now
         if agent_time is not None and clock.claims_ntp and abs(agent_time - clock.wall()) < 1:
             confusion.set_back_s = max(confusion.set_back_s, -clock.error_s)
         confusion.spans_a_boot |= clock.boot_id != self._boot_with_ntp
@@ -156,7 +158,7 @@ class Fates:
         """Note a change of households. What has been booked by then stays as it is, or moves by whole intervals."""
         for device, number in self._newest.items():
             is_old = self._time.now - device.truth.times[number] > self._keep_readings_s
-            is_old |= bool(self.confusion and self.confusion.was_wrong)  # A fast clock ages a meter's own stamps.
+            is_old |= bool(self.confusion and self.confusion.was_fast)  # That ages a meter's own stamps.
             if is_old and listed_before and device.meter.name not in listed_before:  # so its readings were not kept
                 device.truth.breaks.add(number + 1)
         self._booked, self._is_rewiring = dict(self._newest), True

@@ -3,8 +3,9 @@
 import csv
 import io
 import shutil
+import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -97,6 +98,12 @@ class Gateway:
             )
             for row in csv.DictReader(text)
         }
+
+    def meters_with_readings_after(self, time: float) -> list[str]:
+        with closing(sqlite3.connect(self.disk.folder / FILE_NAME)) as database:
+            return [
+                meter for (meter,) in database.execute("select distinct meter from readings where last > ?", [time])
+            ]
 
     def _echo(self, message: Message) -> None:
         """The agent finds the end of a backlog by a message to itself."""

@@ -109,14 +109,6 @@ def with_earlier_part(state: HouseholdState, result: Result, more: Sequence[floa
     return add_amounts(result.household, [result], {result.start: more})[0]
 
 
-def booked_kwh(history: MeterHistory, handover: Handover, since: int) -> Floats:
-    """Return the import and the export from `since` on that a handover takes to be booked."""
-    spans = history.spans(since, max(history.end.latest, handover.since), silent=True)
-    whole, later = (intervals.energies(each, since) for each in (spans, _after(handover, spans)))
-    wh = whole.import_wh.sum() - later.import_wh.sum(), whole.export_wh.sum() - later.export_wh.sum()
-    return np.array([each / 1000 for each in wh])
-
-
 def amounts(result: Result | None) -> tuple[float, ...]:
     return tuple(getattr(result, name) if result else 0 for name in AMOUNTS)
 
@@ -143,7 +135,7 @@ def _after(handover: Handover | None, spans: Spans) -> Spans:
     """Return the spans without what was booked before the handover."""
     if handover is None:
         return spans
-    latest, since, missed = handover
+    latest, since = handover
 
     def later(rows: Floats) -> Floats:
         rows = rows[rows[:, 1] > since]
@@ -157,7 +149,6 @@ def _after(handover: Handover | None, spans: Spans) -> Spans:
         for step in np.flatnonzero(steps[:, 0] < since):
             seconds = np.diff(spans.power[:, :2].clip(min(max(steps[step, 0], counted_until), since), since))[:, 0]
             steps[step, 2] = max(steps[step, 2] - seconds @ np.maximum(sign * spans.power[:, 2], 0) / 3.6e6, 0)
-        rises = [(each.since, each.until, each.import_kwh if sign > 0 else each.export_kwh) for each in missed]
-        return np.vstack([*(rise for rise in rises if rise[2]), later(steps)])
+        return later(steps)
 
     return Spans(later(spans.power), unbooked(spans.imports, 1), unbooked(spans.exports, -1), later(spans.observed))

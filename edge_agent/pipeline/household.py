@@ -10,7 +10,7 @@ import numpy as np
 from edge_agent.analysis import rules
 from edge_agent.analysis.alerts import AlertMonitor
 from edge_agent.analysis.intervals import POWER, TIME, Floats, has_dated_power, interval_start
-from edge_agent.household_state import HouseholdPhase, HouseholdState, LastReading, Overload
+from edge_agent.household_state import FormerWiring, HouseholdPhase, HouseholdState, LastReading, Overload
 from edge_agent.meters.decoder import MeterDecoder
 from edge_agent.meters.households import HouseholdMeters
 from edge_agent.pipeline.disaggregation import DisaggregationStream
@@ -64,7 +64,10 @@ class HouseholdProcessor:
 
     def histories(self, database: Database, *, with_waiting: bool = False) -> list[MeterHistory]:
         waiting = {meter: buffer.rows() for meter, buffer in self.buffers.items() if with_waiting}
-        return [MeterHistory(database, meter, self._decoder.traits(meter), waiting.get(meter)) for meter in self.meters]
+        return [self.history(database, meter, waiting.get(meter)) for meter in self.meters]
+
+    def history(self, database: Database, meter: str, waiting: Floats | None = None) -> MeterHistory:
+        return MeterHistory(database, meter, self._decoder.traits(meter), waiting)
 
     def hold_s(self, meter: str) -> float | None:
         """Return how long a meter's power stands in silence, or None if it reports periodically."""
@@ -229,11 +232,22 @@ class HouseholdProcessor:
 
     def give_up_meters(self, database: Database) -> None:
         """Leave the household closed and without meters, once its results are closed."""
-        if (marks := self.state.marks).is_open:
-            marks.derived(marks.closed_until, 0, silent=True)
+        state, taken = self.state, {meter: handover.latest for meter, handover in self.state.handovers.items()}
+        if state.marks.is_open:
+            state.marks.derived(state.marks.closed_until, 0, silent=True)
         self._hand_over(database, self.histories(database))
-        self.state.channels, self.state.meters = [], {}
+        booked = {meter: (taken.get(meter, 0), handover.latest) for meter, handover in state.handovers.items()}
+        state.former_wirings = [*self.correctable_wirings(database), FormerWiring(state.channels, booked)]
+        state.channels, state.meters = [], {}
         self.save(database)
+
+    def correctable_wirings(self, database: Database) -> list[FormerWiring]:
+        """Return the former wirings that still have readings, which a correction of the clock could move."""
+        return [
+            wiring
+            for wiring in self.state.former_wirings
+            if any(readings.first_time(database, meter) <= latest for meter, (_, latest) in wiring.booked.items())
+        ]
 
     def _refine(self, database: Database, now: int) -> None:
         """Revise the appliances of the closed results that the final estimate has reached.
@@ -309,7 +323,7 @@ class HouseholdProcessor:
         replaced = max((handover for meter, handover in before.items() if meter not in self.meters), default=None)
         for meter in self.meters:
             if meter not in state.handovers and (handover := before.get(meter, replaced)):
-                state.handovers[meter] = handover._replace(missed=())
+                state.handovers[meter] = handover
 
     def _hand_over(self, database: Database, histories: Sequence[MeterHistory]) -> None:
         """Note that the results as they stand hold all that these meters have stored."""

@@ -34,6 +34,15 @@ class StoreResult(NamedTuple):
     overloads: Floats = _NO_ROWS[:, :2]  # the time and the kWh of each step of a register that is beyond `max_kw`
 
 
+class MissedRise(NamedTuple):
+    """Energy across a leap of the clock that was not counted, because the wrong time made it look impossible."""
+
+    since: float
+    until: float
+    import_wh: float
+    export_wh: float
+
+
 class MeterHistory:
     def __init__(self, database: Database, meter: str, traits: Traits, waiting: Floats | None = None) -> None:
         """`waiting` has readings that are not stored yet. Only `power` and what follows from it take them in."""
@@ -119,6 +128,28 @@ class MeterHistory:
         before.advance(old[:same])
         return self._earliest_affected(before.state(), old[same:], new[same:]), count_readings(old[is_moved])
 
+    def missed_rise(self, since: float, shift_s: float, after: float, latest: float) -> MissedRise | None:
+        """Return how much more the readings from `after` up to `latest` would give after such a `move`, if anything.
+
+        They need not span the leap, since a register whose step was rejected is doubted for its next step too.
+        """
+        last_right = self.last_before(since)
+        rows = _rows(chunks := self._since(last_right))
+        right, wrong = rows[rows[:, TIME] < since], rows[rows[:, TIME] >= since]
+        begins, ends = last_right if after < since else after + shift_s, wrong[wrong[:, TIME] > after, TIME] + shift_s
+        if not (len(right) and len(ends) and ends[0] > begins):
+            return None
+
+        def total_wh(until: float, by_s: float) -> Floats:
+            moved = wrong[wrong[:, TIME] <= until] + np.array([by_s, 0, 0, 0])
+            chunk = ReadingChunk(chunks[0].track_state, np.concatenate([right, moved]))
+            found = intervals.energies(self._spans([chunk], chunk.last, silent=True), 0)
+            return np.array([found.import_wh.sum(), found.export_wh.sum()])
+
+        should_wh, was_wh = (total_wh(latest, by_s) - total_wh(after, by_s) for by_s in (shift_s, 0))
+        more_wh = (should_wh - was_wh).round(3).clip(0)
+        return MissedRise(begins, ends[0], *more_wh.tolist()) if more_wh.any() else None
+
     def prune(self, before: float) -> None:
         """Delete the readings before that time, but for the interval of the last, whose energy may yet change.
 
@@ -165,11 +196,6 @@ class MeterHistory:
         """Return the time of the last stored reading before that one, or minus infinity."""
         times = _rows(self._since(time - 1e-3))[:, TIME]
         return float(times[times < time].max(initial=-inf))
-
-    def first_after(self, time: float) -> float:
-        """Return the time of the first stored reading after that one, or infinity."""
-        times = _rows(self._since(time))[:, TIME]
-        return float(times[times > time].min(initial=inf))
 
     def unconfirmed_from(self) -> float:
         """Return where a register's step begins that waits to be confirmed, or infinity if none does."""

@@ -20,6 +20,7 @@ from edge_agent.household_state import HouseholdPhase
 from edge_agent.meters.decoder import MeterDecoder
 from edge_agent.pipeline import retention
 from edge_agent.pipeline.disaggregation import advance_streams, consumption_power
+from edge_agent.pipeline.former_meters import missed_results, redate_former_meters
 from edge_agent.pipeline.household import HouseholdProcessor
 from edge_agent.pipeline.ingest import Ingest
 from edge_agent.pipeline.meter_history import MeterHistory, count_readings
@@ -245,11 +246,17 @@ class Pipeline:
         """
         if not self.can_redate:
             return False
+        homes = [*self.roster.ready(), *(each for each in self.roster.former.values() if not each.meters)]
+        homes, missed = [home for home in homes if not home.silence.has_readings], {}
+        moved = self.roster.meters
         with suppress(_Abandoned), self._transaction(database):
-            for home in (*self.roster.ready(), *(each for each in self.roster.former.values() if not each.meters)):
-                if not home.silence.has_readings:
-                    with self._isolated(database, home):
-                        redate(database, home, self._scoring, correction)
+            for home in homes:
+                with self._isolated(database, home):
+                    missed[home] = missed_results(database, home, correction)
+            for home, results_missed in missed.items():
+                with self._isolated(database, home):
+                    redate(database, home, self._scoring, correction, results_missed)
+                    redate_former_meters(database, home, correction, moved)
             if self._failed_now:
                 raise _Abandoned
             outbox.withdraw_future(database, correction.now)
@@ -275,10 +282,7 @@ class Pipeline:
                         events.vacated.append(home.name)
                     home.state.erased = list(self._models.assigned(home.name).erased)
                     home.save(database)
-            homes = self.roster.all_households
-            readings.delete_others(
-                database, [m for home in homes for m in (*home.meters, *home.plugs.meters(home.state))], inf
-            )
+            readings.delete_others(database, self.roster.meters, inf)
             database.set_meta(MUST_SCRUB, 1)
         return events
 

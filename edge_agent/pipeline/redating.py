@@ -4,6 +4,8 @@ Results at the wrong times are deleted. Those that the cloud may hold become zer
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -11,10 +13,9 @@ import numpy as np
 from edge_agent.analysis.intervals import Floats, interval_start
 from edge_agent.analysis.local_time import DAY_S
 from edge_agent.clock import STEP_S, Correction
-from edge_agent.household_state import Handover, HouseholdState, LastReading, MissedRise
-from edge_agent.pipeline.energies import AMOUNTS, add_amounts, amounts, booked_kwh, earlier_parts, with_earlier_part
+from edge_agent.household_state import Handover, HouseholdState, LastReading
+from edge_agent.pipeline.energies import AMOUNTS, add_amounts, amounts, earlier_parts, with_earlier_part
 from edge_agent.pipeline.household import HouseholdProcessor, Revision
-from edge_agent.pipeline.meter_history import MeterHistory
 from edge_agent.pipeline.scoring import Scoring
 from edge_agent.storage import outbox, results
 from edge_agent.storage.database import REJECTED, Database
@@ -27,17 +28,21 @@ from wattsift_proto.contract.messages import NoAppliances
 REVISIONS_SKIPPED = 10_000
 
 
-def redate(database: Database, home: HouseholdProcessor, scoring: Scoring, correction: Correction) -> None:
-    """Move a household's readings as the correction says, withdraw their results, and leave it dirty."""
+def redate(
+    database: Database, home: HouseholdProcessor, scoring: Scoring, correction: Correction, missed: Sequence[Result]
+) -> None:
+    """Move a household's readings as the correction says, withdraw their results, and leave it dirty.
+
+    `missed` is what its former meters add across the leap.
+    """
     (since, shift_s, now), state, histories = correction, home.state, home.histories(database)
-    is_forwards = shift_s is not None and shift_s > 0
-    wrong_from = since if is_forwards else max(since, now + STEP_S)
+    wrong_from = correction.wrong_from
     wrong = [
         each
         for each in histories
         if each.end.latest >= wrong_from or _kept_the_wrong_time(state.meters.get(each.meter), correction)
     ]
-    _move_plugs(database, home, since, wrong_from, shift_s)
+    _move_plugs(database, home, correction)
     if not wrong and state.marks.stored_until < wrong_from:
         return
     first = interval_start(since)
@@ -46,10 +51,13 @@ def redate(database: Database, home: HouseholdProcessor, scoring: Scoring, corre
     carries_results = shift_s is not None and whole_from > first and bool(wrong)
     if shift_s is not None and carries_results:
         shift_s = interval_start(shift_s)
-    moves = _move_readings(state, wrong, since, wrong_from, shift_s)
+    _move_handovers(state, {each.meter: each.last_before(since) for each in wrong}, since, wrong_from, shift_s)
+    moves = [history.move(since, shift_s) for history in wrong]
     if shift_s is None:
         database.count({f"{REJECTED}clock_wrong": sum(count for _, count in moves)})
-    changed_from = interval_start(min([now, *(affects_from for affects_from, _ in moves)]))
+    changed_from = interval_start(
+        min([now, *(affects_from for affects_from, _ in moves), *(each.start for each in missed)])
+    )
     # What earlier meters gave has no readings behind it either.
     has_earlier = shift_s is not None and state.rewired_until > (since if wrong else wrong_from)
     whole_shift_s = interval_start(shift_s or 0)
@@ -68,7 +76,7 @@ def redate(database: Database, home: HouseholdProcessor, scoring: Scoring, corre
     kept = [each for each in withdrawn if carries_results and each.start < whole_from]
     kept += [each for each in earlier_parts(state, withdrawn[len(kept) :]) if has_earlier or each.start <= now]
     by_s = whole_shift_s if carries_results or has_earlier else 0
-    kept_until = _move_results(database, home, kept, first, by_s, right_until, now)
+    kept_until = _put_back(database, home, [*missed, *_moved(kept, first, by_s, right_until)], now)
     state.rewired_until = max(min(state.rewired_until, withdrawn_from), kept_until)
 
     for history in wrong:
@@ -98,54 +106,23 @@ def _kept_the_wrong_time(last: LastReading | None, correction: Correction) -> bo
     return last.time >= correction.since and last.stored_at - last.time < -correction.shift_s - STEP_S
 
 
-def _move_plugs(
-    database: Database, home: HouseholdProcessor, since: float, wrong_from: float, shift_s: float | None
-) -> None:
+def _move_plugs(database: Database, home: HouseholdProcessor, correction: Correction) -> None:
     for history in home.plugs.histories(database, home.state):
-        if history.end.latest >= wrong_from:
-            history.move(since, shift_s)
+        if history.end.latest >= correction.wrong_from:
+            history.move(correction.since, correction.shift_s)
             for use in (each for each in home.state.plug_uses if each.meter == history.meter):
-                use.since, use.until = (
-                    time if time < since else since if shift_s is None else time + shift_s
-                    for time in (use.since, use.until)
-                )
+                use.since, use.until = correction.right_time(use.since), correction.right_time(use.until)
             home.save(database)
-
-
-def _move_readings(
-    state: HouseholdState, wrong: list[MeterHistory], since: float, wrong_from: float, shift_s: float | None
-) -> list[tuple[float, int]]:
-    """Move the meters' readings and their handovers, and return what each `MeterHistory.move` does.
-
-    Across the leap, a register's rise may have been too long or too steep to count. If its household was closed
-    meanwhile, the rise lies before a handover, which must therefore carry it.
-    """
-    staying = {history.meter: history.last_before(since) for history in wrong}
-    across = {
-        history: booked_kwh(history, handover, interval_start(staying[history.meter]))
-        for history in wrong
-        if (handover := state.handovers.get(history.meter)) and -inf < staying[history.meter] < since <= handover.latest
-    }
-    _move_handovers(state, staying, since, wrong_from, shift_s)
-    moves = [history.move(since, shift_s) for history in wrong]
-    for history, before in across.items():
-        handover, last_right = state.handovers[history.meter], staying[history.meter]
-        kwh = (booked_kwh(history, handover, interval_start(last_right)) - before).round(6).clip(0)
-        if kwh.any() and (until := min(history.first_after(last_right), handover.latest)) > last_right:
-            missed = (*handover.missed, MissedRise(last_right, until, *kwh.tolist()))
-            state.handovers[history.meter] = handover._replace(missed=missed)
-    return moves
 
 
 def _move_handovers(
     state: HouseholdState, staying: dict[str, float], since: float, wrong_from: float, shift_s: float | None
 ) -> None:
     """Move each handover with its reading, but never to before the meter's last reading that had the right time."""
-    for meter, (latest, placed_until, missed) in state.handovers.items():
+    for meter, (latest, placed_until) in state.handovers.items():
         if latest >= (since if meter in staying else wrong_from):
             by_s = max(since - latest if shift_s is None else shift_s, staying.get(meter, -inf) - latest)
-            unmoved = tuple(rise for rise in missed if rise.until < since)
-            state.handovers[meter] = Handover(latest + by_s, placed_until + by_s * (placed_until >= since), unmoved)
+            state.handovers[meter] = Handover(latest + by_s, placed_until + by_s * (placed_until >= since))
 
 
 def _withdraw(database: Database, home: HouseholdProcessor, scoring: Scoring, since: int, now: float) -> list[Result]:
@@ -173,32 +150,27 @@ def _withdraw(database: Database, home: HouseholdProcessor, scoring: Scoring, si
     return found
 
 
-def _move_results(
-    database: Database,
-    home: HouseholdProcessor,
-    moved: list[Result],
-    since: int,
-    shift_s: int,
-    right_until: float,
-    now: float,
-) -> int:
-    """Write results again at their right times, and return where the last of them ends.
+def _moved(found: list[Result], since: int, shift_s: int, right_until: float) -> Iterator[Result]:
+    """Yield the results that have energy, at their right times.
 
     What a register spread over the leap joins the first of them. Before the leap, those up to `right_until` stay, since
     a meter's own stamps may have dated them.
     """
-    moved = list(filter(_has_energy, moved))
-    if not moved:
+    for old in filter(_has_energy, found):
+        if old.start >= since:
+            yield replace(old, start=old.start + shift_s)
+        else:
+            yield old if old.start <= max(right_until, since + shift_s) else replace(old, start=since + shift_s)
+
+
+def _put_back(database: Database, home: HouseholdProcessor, parts: list[Result], now: float) -> int:
+    """Write what has no readings behind it, adding up the parts of one interval, and return where the last ends."""
+    if not parts:
         return 0
     totals: dict[int, Floats] = defaultdict(lambda: np.zeros(len(AMOUNTS)))
-    sources = {}
-    for old in moved:
-        if old.start >= since:
-            start = old.start + shift_s
-        else:
-            start = old.start if old.start <= max(right_until, since + shift_s) else since + shift_s
-        totals[start] += amounts(old)
-        sources[start] = old
+    for part in parts:
+        totals[part.start] += amounts(part)
+    sources = {part.start: part for part in parts}
     present = {each.start: each for each in results.between(database, home.name, min(totals))}
     revisions: list[Revision] = []
     for new in add_amounts(home.name, [], {start: total.tolist() for start, total in totals.items()}):

@@ -87,8 +87,8 @@ def expired(
     for home in unlisted:
         state, marks = home.state, home.state.marks
         is_stray = marks.stored_until - (state.first_reading or inf) < STRAY_S
-        if not home.meters:  # While it has results, an erasure must be able to find it.
-            patience_s = inf if results.first(database, home.name) < inf else 0
+        if not home.meters:  # An erasure must be able to find its results, and a correction of the clock its readings.
+            patience_s = inf if results.first(database, home.name) < inf or home.correctable_wirings(database) else 0
         elif is_stray and is_full:
             patience_s = FORGET_STRAY_WHEN_FULL_S
         else:
@@ -117,10 +117,6 @@ def erase(database: Database, home: HouseholdProcessor, since: int, until: int, 
     state = home.state
     state.erased_until = max(state.erased_until, until)
     state.meters = {meter: last for meter, last in state.meters.items() if last.time >= until}
-    for meter, handover in state.handovers.items():
-        state.handovers[meter] = handover._replace(
-            missed=tuple(each for each in handover.missed if each.since >= until)
-        )
     state.marks.froze(until)
     home.stream = None
 

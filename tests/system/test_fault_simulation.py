@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.fault_simulation import model
+from benchmarks.fault_simulation import checks, model, search
 from benchmarks.fault_simulation.model import TrueMeter, disagreements
-from benchmarks.fault_simulation.schedule import DAY_S, Dialect, Fault, Kind, Meter, draw
+from benchmarks.fault_simulation.schedule import DAY_S, HOUR_S, YEAR_S, Dialect, Fault, Kind, Meter, draw
 from benchmarks.fault_simulation.search import open_world
 from edge_agent.analysis import intervals
 from harness.needs import ROOT
@@ -44,6 +44,50 @@ def test_results_that_are_moved_back_add_to_those_of_a_meter_whose_readings_have
         Fault(Kind.TOGGLE_LIST, 7, 20),
     )
     outcome = world.play(replace(draw(427), meters=meters, faults=faults))
+    assert not outcome.problems, str(outcome)
+
+
+@pytest.mark.parametrize("change", [Kind.UNLIST, Kind.RENAME, Kind.REPLACE_AND_RENAME, Kind.TOGGLE_LIST])
+def test_a_rise_across_a_leap_goes_to_the_household_that_then_had_the_meter(world, monkeypatch, change):
+    meters = (
+        Meter("north-0", "north", Dialect.UNSTAMPED, has_power=True, has_register=True),
+        Meter("south-0", "south", Dialect.TASMOTA, has_power=True, has_register=True),
+        Meter("south-1", "south", Dialect.TASMOTA, has_power=True, has_register=True, is_solar=True),
+    )
+    schedule = replace(draw(427), pace_s=300, ticks=26, meters=meters, is_listed=True, has_cloud=True)
+    faults = Fault(Kind.POWER_CUT, 4, 2.01, 2), Fault(change, 10, 20, 40, "south-0")
+    totals = []
+
+    def add_up(simulation, export, ledger):
+        totals.append(np.sum([row[2:] for (name, _), row in ledger.items() if name == "south"], axis=0))
+        return checks.problems(simulation, export, ledger)
+
+    monkeypatch.setattr(search, "problems", add_up)
+    for clock in ((), (Fault(Kind.CLOCK_BY_NTP, 5, 2.01, 7, amount=3 * YEAR_S),)):
+        outcome = world.play(replace(schedule, faults=(*faults, *clock)))
+        assert not outcome.problems, str(outcome)
+    assert totals[1] == pytest.approx(totals[0], abs=0.1)
+
+
+def test_the_step_after_a_rejected_one_is_restored_to_a_household_that_has_given_up_the_meter(world):
+    meter = Meter("south-0", "south", Dialect.STAMPED, has_power=False, has_register=True)
+    faults = (
+        Fault(Kind.POWER_CUT, 5, 2.01, 2, amount=3),
+        Fault(Kind.CLOCK_BY_NTP, 5, 2.01, 3, amount=-30 * DAY_S),
+        Fault(Kind.DAYS_PASS, 5, 675, amount=6),
+        Fault(Kind.TOGGLE_LIST, 8, 20, 1),
+    )
+    outcome = world.play(replace(draw(603), meters=(meter,), faults=faults))
+    assert not outcome.problems, str(outcome)
+
+
+def test_power_is_not_counted_twice_when_a_handover_moves_back(world):
+    faults = (
+        Fault(Kind.POWER_CUT, 4, 2.01, 1),
+        Fault(Kind.CLOCK_BY_NTP, 5, 2.01, 3, amount=HOUR_S),
+        Fault(Kind.TOGGLE_LIST, 5, 20),
+    )
+    outcome = world.play(replace(draw(599), faults=faults))
     assert not outcome.problems, str(outcome)
 
 
