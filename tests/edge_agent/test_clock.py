@@ -62,7 +62,7 @@ def assert_all_is_in_its_place(gateway):
     assert (gateway.status()["faults"], gateway.status()["dropped"]) == ([], 0)
 
 
-def test_report_22_readings_taken_under_a_slow_clock_are_dated_once_it_is_set(tmp_path):
+def test_readings_taken_under_a_slow_clock_are_dated_once_it_is_set(tmp_path):
     with Gateway(tmp_path, UNSTAMPED) as gateway:
         run(gateway, 900)
         gateway.wait(60)
@@ -79,7 +79,7 @@ def test_report_22_readings_taken_under_a_slow_clock_are_dated_once_it_is_set(tm
         assert (gateway.status()["undated"], gateway.status()["readings"], gateway.status()["faults"]) == (0, 60, [])
 
 
-def test_report_23_a_clock_years_out_is_named_and_blocks_nothing(tmp_path):
+def test_a_clock_years_out_is_named_and_blocks_nothing(tmp_path):
     with Gateway(tmp_path, UNSTAMPED + cloud_table()) as gateway:
         gateway.collector.down = True
         run(gateway, 900)

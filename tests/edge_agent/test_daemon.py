@@ -86,7 +86,7 @@ def test_chunks_and_restarts_give_what_the_batch_commands_give(tmp_path, mosquit
 
 
 @pytest.mark.slow
-def test_report_38_readings_flow_again_after_the_broker_restarts_with_no_memory_of_us(tmp_path, mosquitto):
+def test_readings_flow_again_after_the_broker_restarts_with_no_memory_of_us(tmp_path, mosquitto):
     with AgentProcess(write_config(tmp_path, site(mosquitto))) as agent:
         mosquitto.kill()
         agent.wait_for(lambda status: status["faults"] and not status["broker_connected"], "the fault to be named")

@@ -37,7 +37,7 @@ def test_results_go_up_hourly_and_raw_readings_never(gateway):
     assert {topics.parse(message.topic)[1] for message in gateway.cloud.published} == {"batch", "health", "update"}
 
 
-def test_report_34_results_stay_until_the_collector_confirms_them(gateway):
+def test_results_stay_until_the_collector_confirms_them(gateway):
     gateway.collector.down = True  # The broker takes every batch, and loses it.
     register(gateway, NOW - DAY, NOW - 3_600)
     gateway.wait(3_600)
@@ -64,7 +64,7 @@ def overflowed(tmp_path):
         yield full
 
 
-def test_report_35_a_full_outbox_drops_the_oldest_and_counts_them(overflowed):
+def test_a_full_outbox_drops_the_oldest_and_counts_them(overflowed):
     assert (overflowed.status()["outbox"], overflowed.status()["dropped"]) == (50, 30)
     overflowed.cloud.up = True
     overflowed.wait(10, every_s=1)
@@ -72,7 +72,7 @@ def test_report_35_a_full_outbox_drops_the_oldest_and_counts_them(overflowed):
     assert overflowed.collector.health.dropped == 30
 
 
-def test_report_36_a_full_outbox_recovers_by_itself(overflowed):
+def test_a_full_outbox_recovers_by_itself(overflowed):
     overflowed.cloud.up = True
     overflowed.wait(10, every_s=1)
     register(overflowed, NOW + 80 * 900, NOW + 89 * 900, send="stream")
@@ -80,7 +80,7 @@ def test_report_36_a_full_outbox_recovers_by_itself(overflowed):
     assert (len(overflowed.collector.intervals), overflowed.status()["dropped"]) == (59, 30)
 
 
-def test_report_37_a_backlog_drains_in_batches_at_the_set_pace(tmp_path):
+def test_a_backlog_drains_in_batches_at_the_set_pace(tmp_path):
     with Gateway(tmp_path, METERS + cloud_table(more="drain_results_per_s = 100")) as gateway:
         gateway.cloud.up = False
         register(gateway, NOW - 5_000 * 900 - 3_600, NOW - 3_600)

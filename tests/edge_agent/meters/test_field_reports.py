@@ -1,4 +1,4 @@
-"""Faults that people met when collecting meter data. Other files have more tests that are named test_report_NN."""
+"""Faults that people met when collecting meter data."""
 
 import logging
 
@@ -8,11 +8,11 @@ from edge_agent.analysis.registers import POWER_LOST, RegisterRule
 from harness.meters import NOW, Site, at, counted_kwh, p1_telegram
 
 
-def test_report_01_a_register_that_reads_zero_once_uses_nothing():
+def test_a_register_that_reads_zero_once_uses_nothing():
     assert counted_kwh([86, 0, 86]) == counted_kwh([86, 0, 86], every_s=86_400) == 0
 
 
-def test_report_02_a_restart_keeps_the_baseline():
+def test_a_restart_keeps_the_baseline():
     before = RegisterRule()
     assert len(before.advance([0], [8000])[0]) == 0
     imports, _ = RegisterRule(state=before.state()).advance([600], [8000.1])
@@ -20,20 +20,20 @@ def test_report_02_a_restart_keeps_the_baseline():
 
 
 @pytest.mark.parametrize("every_s", [1, 60, 3600])
-def test_report_03_two_wrong_low_values_use_nothing(every_s):
+def test_two_wrong_low_values_use_nothing(every_s):
     assert counted_kwh([478, 7.4, 1.1, 478], every_s) == counted_kwh([478, 1.1, 7.4, 478], every_s) == 0
 
 
 @pytest.mark.parametrize("every_s", [2, 86_400])
-def test_report_04_a_leap_that_falls_back_uses_nothing(every_s):
+def test_a_leap_that_falls_back_uses_nothing(every_s):
     assert counted_kwh([50, 600, 50], every_s) == 0
 
 
-def test_report_05_a_counter_that_really_restarts_is_followed():
+def test_a_counter_that_really_restarts_is_followed():
     assert counted_kwh([412, 0, 0.1, 0.2, 0.3]) == 0.3
 
 
-def test_report_06_a_total_that_runs_backwards_during_export_is_net_energy():
+def test_a_total_that_runs_backwards_during_export_is_net_energy():
     site = Site("tasmota")
     for step, (total, power) in enumerate([(10, -800), (9.8, -800), (9.6, 400), (9.7, 400)]):
         site.send("tele/a/SENSOR", {"ENERGY": {"Total": total, "Power": power}}, 900 * step)
@@ -41,7 +41,7 @@ def test_report_06_a_total_that_runs_backwards_during_export_is_net_energy():
 
 
 @pytest.mark.parametrize("stamps_too", [False, True])
-def test_report_07_a_repeated_hour_is_dropped_and_its_energy_shared(stamps_too):
+def test_a_repeated_hour_is_dropped_and_its_energy_shared(stamps_too):
     site = Site("amsleser")
     for received, hour, kwh in ((0, 0, 100), (1, 0, 100), (2, 2, 108)):
         clock = NOW + 3600 * hour
@@ -55,14 +55,14 @@ def glow(kilowatts, kwh):
     return {"electricitymeter": {"power": {"value": kilowatts}, "energy": {"import": {"cumulative": kwh}}}}
 
 
-def test_report_08_an_error_code_ends_the_previous_power():
+def test_an_error_code_ends_the_previous_power():
     site, topic = Site("glow", max_kw=100_000), "glow/A/SENSOR/electricitymeter"
     site.send(topic, glow(2, 50))
     assert site.send(topic, glow(-8388.608, 50), 6) == [("A", 6, POWER_LOST, 50, None)]
 
 
 @pytest.mark.parametrize("marker", ["FFFFFFFFFFFF", 0xFFFFFFFFFFFF / 1000, 0xFFFFFFFF / 1000])
-def test_report_09_an_all_ones_register_is_discarded(marker):
+def test_an_all_ones_register_is_discarded(marker):
     site = Site("glow")
     for step, kwh in enumerate([50, marker, 50.01]):
         site.send("glow/A/SENSOR/electricitymeter", glow(0.3, kwh), 60 * step)
@@ -70,7 +70,7 @@ def test_report_09_an_all_ones_register_is_discarded(marker):
     assert site.decoder.rejected == {"bad_register": 1}
 
 
-def test_report_10_missing_values_give_no_reading_and_little_logging(caplog):
+def test_missing_values_give_no_reading_and_little_logging(caplog):
     site = Site("esphome", power="power", power_unit="W")
     with caplog.at_level(logging.INFO):
         for second in range(900):
@@ -79,52 +79,52 @@ def test_report_10_missing_values_give_no_reading_and_little_logging(caplog):
     assert len(caplog.records) == 2
 
 
-def test_report_11_a_shelly_total_is_watt_hours():
+def test_a_shelly_total_is_watt_hours():
     assert Site("shelly_gen1").send("shellies/shellyem-1/emeter/0/total", "744000")[0][3] == 744
 
 
 @pytest.mark.parametrize(("unit", "faults"), [(None, 1), ("kW", 0)])
-def test_report_12_kilowatts_taken_for_watts_are_noticed(unit, faults):
+def test_kilowatts_taken_for_watts_are_noticed(unit, faults):
     site = Site("zigbee2mqtt", power_unit=unit)
     for minute in range(6):
         site.send("z/a", {"power": 0.45, "energy": 100 + 0.0075 * minute}, 60 * minute)
     assert sum('power_unit = "kW"' in fault for fault in site.decoder.faults()) == faults
 
 
-def test_report_13_a_declared_unit_can_be_overridden():
+def test_a_declared_unit_can_be_overridden():
     site = Site("esphome", energy_unit="kWh")
     site.send("homeassistant/sensor/n/energy/config", {"stat_t": "n/sensor/energy/state", "unit_of_meas": "Wh"})
     assert site.send("n/sensor/energy/state", "1520") == [("n", 0, None, 1520, None)]
 
 
-def test_report_14_a_clock_in_1970_gives_way_to_the_time_of_receipt():
+def test_a_clock_in_1970_gives_way_to_the_time_of_receipt():
     message = {"Time": "1970-01-01T10:27:15", "ENERGY": {"Power": 5, "Today": 99}}
     assert Site("tasmota").send("tele/a/SENSOR", message) == [("a", 0, 5, None, None)]
 
 
 @pytest.mark.parametrize("zone", ["America/Denver", "UTC"])
-def test_report_15_local_time_is_not_taken_for_utc(zone):
+def test_local_time_is_not_taken_for_utc(zone):
     received = at("2026-01-20T14:17:00Z") - NOW
     message = {"Time": "2026-01-20T07:17:00", "ENERGY": {"Power": 5}}
     assert Site("tasmota", zone).send("tele/a/SENSOR", message, received)[0][1] == received
 
 
-def test_report_16_uptime_in_milliseconds_is_not_a_date():
+def test_uptime_in_milliseconds_is_not_a_date():
     site = Site("vzlogger", power="chn0")
     assert site.send("vzlogger/chn0/raw", {"timestamp": 1_930_876_000, "value": 500})[0][1] == 0
 
 
-def test_report_17_telegrams_with_one_factory_date_are_not_duplicates():
+def test_telegrams_with_one_factory_date_are_not_duplicates():
     site, telegram = Site("p1"), p1_telegram("0-0:1.0.0(000101010000W)", "1-0:1.7.0(00.5*kW)")
     assert [site.send("a", telegram, second)[0][1] for second in (0, 1, 10, 20)] == [0, 1, 10, 20]
 
 
-def test_report_18_the_gas_meters_clock_does_not_matter():
+def test_the_gas_meters_clock_does_not_matter():
     telegram = p1_telegram("0-0:1.0.0(260120113000W)", "1-0:1.7.0(00.5*kW)", "0-1:24.2.1(270120110000W)(12.5*m3)")
     assert Site("p1").send("a", telegram, 1) == [("a", 0, 500, None, None)]
 
 
-def test_report_19_a_stamp_an_hour_ahead_is_replaced_and_reported():
+def test_a_stamp_an_hour_ahead_is_replaced_and_reported():
     site = Site("amsleser")
     assert site.send("ams", {"t": NOW + 3600, "data": {"P": 5}})[0][1] == 0
     assert "60 min ahead" in site.decoder.faults()[0]
@@ -132,14 +132,14 @@ def test_report_19_a_stamp_an_hour_ahead_is_replaced_and_reported():
     assert site.decoder.faults() == []
 
 
-def test_report_20_the_spring_clock_change_takes_ten_seconds():
+def test_the_spring_clock_change_takes_ten_seconds():
     site, change = Site("p1", "Europe/Amsterdam"), at("2026-03-29T01:00:00Z") - NOW
     telegrams = [p1_telegram(f"0-0:1.0.0(260329{time})", "1-0:1.7.0(1*kW)") for time in ("015950W", "030000S")]
     assert [site.send("a", each, change + 2)[0][1] for each in telegrams] == [change - 10, change]
 
 
 @pytest.mark.parametrize("queued", [False, True])
-def test_report_21_the_long_day_of_autumn_has_25_hours(queued):
+def test_the_long_day_of_autumn_has_25_hours(queued):
     site, midnight = Site("tasmota"), at("2026-10-24T22:00:00Z") - NOW
     wall = [f"{hour:02}:{minute}" for hour in (0, 1, 2, 2, *range(3, 24)) for minute in ("00", "30")]
     times = [
@@ -154,13 +154,13 @@ def test_report_21_the_long_day_of_autumn_has_25_hours(queued):
     assert times == [midnight + 1800 * step for step in range(50)]
 
 
-def test_report_24_a_retained_value_without_a_stamp_is_no_reading():
+def test_a_retained_value_without_a_stamp_is_no_reading():
     site = Site("shelly_gen1")
     for field in ("power", "total"):
         assert site.send(f"shellies/shellyem-1/emeter/0/{field}", "3120", retain=True) == []
 
 
-def test_report_29_victron_is_kept_alive():
+def test_victron_is_kept_alive():
     decoder = Site("victron", topic="N/c0/grid/#").decoder
     sent = [second for second in range(100) if decoder.poll(second) == [("R/c0/keepalive", b"")]]
     assert sent == [0, 30, 60, 90]
@@ -177,11 +177,11 @@ def an_hour_of_3em(watts, **settings):
     return site.energy()
 
 
-def test_report_30_per_phase_counters_are_netted():
+def test_per_phase_counters_are_netted():
     assert an_hour_of_3em([-500, 400, 400]) == (0.3, 0)
 
 
-def test_report_31_netting_can_be_switched_off():
+def test_netting_can_be_switched_off():
     assert an_hour_of_3em([-2000, -1000, 4000], netting=False) == (4, 3)
     site = Site("custom", topic="m", power=["a", "b", "c"], netting=False)
     for step in range(361):
@@ -189,7 +189,7 @@ def test_report_31_netting_can_be_switched_off():
     assert site.energy() == (4, 3)
 
 
-def test_report_32_unsigned_power_takes_its_direction_from_the_registers():
+def test_unsigned_power_takes_its_direction_from_the_registers():
     site, registers = Site("zigbee2mqtt"), [(5, 9), (5, 9.02), (5, 9.02), (5.01, 9.02)]
     sent = [
         site.send("z/a", {"power": 1000, "energy": taken, "produced_energy": given}, 60 * step)[0][2]
@@ -198,7 +198,7 @@ def test_report_32_unsigned_power_takes_its_direction_from_the_registers():
     assert sent[1:] == [-1000, -1000, 1000]
 
 
-def test_report_33_a_wrapped_16_bit_number_is_impossible():
+def test_a_wrapped_16_bit_number_is_impossible():
     site = Site("wattsift")
     assert site.send("meters/a", {"power_w": 65_497}) == []
     assert site.decoder.rejected == {"bad_power": 1}

@@ -17,14 +17,14 @@ def shelly(gateway, watts):
 
 
 @pytest.mark.parametrize("meters", [METERS, ON_CHANGE], ids=["pace unknown", "on change"])
-def test_report_25_a_kettle_after_a_silent_night_is_three_minutes_of_kettle(tmp_path, meters):
+def test_a_kettle_after_a_silent_night_is_three_minutes_of_kettle(tmp_path, meters):
     with Gateway(tmp_path, meters) as gateway:
         gateway.stream("home", NOW + np.array([0, 36_000, 36_180]), every_s=900, power_w=[0, 1000, 0])
         gateway.wait(7_200, every_s=300)
         assert gateway.total_kwh() == pytest.approx(0.05)
 
 
-def test_report_26_a_steady_load_counts_and_its_intervals_close_by_the_timer(tmp_path):
+def test_a_steady_load_counts_and_its_intervals_close_by_the_timer(tmp_path):
     with Gateway(tmp_path, SHELLY) as gateway:
         gateway.publish("plug/online", "true", retain=True)
         shelly(gateway, 33.5)
@@ -33,7 +33,7 @@ def test_report_26_a_steady_load_counts_and_its_intervals_close_by_the_timer(tmp
         assert [(row["import_kwh"], row["coverage_s"]) for row in closed] == [(0.0335 / 4, 900)] * 4
 
 
-def test_report_27_hours_without_an_update_are_neither_a_gap_nor_an_alert_while_the_device_is_online(tmp_path):
+def test_hours_without_an_update_are_neither_a_gap_nor_an_alert_while_the_device_is_online(tmp_path):
     with Gateway(tmp_path, SHELLY + cloud_table()) as gateway:
         gateway.publish("plug/online", "true", retain=True)
         shelly(gateway, 250)
@@ -46,7 +46,7 @@ def test_report_27_hours_without_an_update_are_neither_a_gap_nor_an_alert_while_
         assert (gateway.collector.alerts, gateway.status()["readings"]) == ([], 2)
 
 
-def test_report_28_the_last_power_ends_when_the_device_goes(tmp_path):
+def test_the_last_power_ends_when_the_device_goes(tmp_path):
     with Gateway(tmp_path, SHELLY) as gateway:
         gateway.publish("plug/online", "true", retain=True)
         shelly(gateway, 900)

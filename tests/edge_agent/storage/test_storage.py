@@ -76,7 +76,7 @@ def test_readings_out_of_order_are_counted_as_they_are_committed_and_duplicates_
         assert (gateway.status()["readings"], gateway.status()["duplicates"]) == (106, 2)
 
 
-def test_report_39_a_meter_at_one_hertz_causes_about_one_commit_a_minute(tmp_path):
+def test_a_meter_at_one_hertz_causes_about_one_commit_a_minute(tmp_path):
     with Gateway(tmp_path) as gateway:
         live(gateway, 0, 10, step=1, every_s=1)
         statements = []
@@ -147,7 +147,7 @@ def damage(path, offset, content=b"\xa5" * 4_096):
         file.write(content)
 
 
-def test_report_40_a_file_that_is_no_database_is_set_aside_and_collection_goes_on(tmp_path):
+def test_a_file_that_is_no_database_is_set_aside_and_collection_goes_on(tmp_path):
     with Gateway(tmp_path) as gateway:
         live(gateway, 0, 900)
         gateway.stop()
