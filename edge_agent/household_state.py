@@ -33,9 +33,9 @@ that it passes are revised with the estimate that has seen that far ahead.
 
 from enum import StrEnum
 from math import inf
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from edge_agent.analysis.intervals import interval_start
 from edge_agent.meters.settings import Role
@@ -185,11 +185,20 @@ class Handover(NamedTuple):
     since: float  # how far the booked energy can be placed in time
 
 
+class Booking(BaseModel):
+    """The readings of a meter that were booked to a household: those after `after`, and up to `latest`."""
+
+    after: float
+    latest: float
+    # Import and export that stay booked, although a move to a wrong time has made the readings give less.
+    surplus_wh: list[float] = [0, 0]
+
+
 class FormerWiring(NamedTuple):
     """The meters that a household once had. It is remembered for as long as their readings are kept."""
 
     channels: list[tuple[str, Role]]
-    booked: dict[str, tuple[float, float]]  # by meter, the readings after the one time and up to the other
+    bookings: dict[str, Booking]  # by meter
 
 
 class Overload(BaseModel):
@@ -221,7 +230,8 @@ class HouseholdState(BaseModel):
     meters: dict[str, LastReading] = Field(default_factory=dict)
     first_reading: float | None = None
     unanalysed: int = 0  # readings that were stored since the last derivation
-    handovers: dict[str, Handover] = Field(default_factory=dict)  # by meter
+    # By meter. One that is stored with further items opens too.
+    handovers: dict[str, Annotated[Handover, BeforeValidator(lambda stored: stored[:2])]] = Field(default_factory=dict)
     former_wirings: list[FormerWiring] = Field(default_factory=list)
     # Results before this time may hold what earlier meters gave, and `channels` only add to that.
     rewired_until: int = 0
@@ -281,15 +291,9 @@ class HouseholdState(BaseModel):
     def for_next_occupant(self, occupancy: int) -> Self:
         """Return the state without anything that was learnt about whoever has moved out."""
         of_the_meters = ("marks", "channels", "meters", "first_reading", "unanalysed")
-        of_the_wiring = (
-            "handovers",
-            "former_wirings",
-            "rewired_until",
-            "rewirings",
-            "misdated_until",
-            "first_revision",
-        )
-        kept = {name: getattr(self, name) for name in (*of_the_meters, *of_the_wiring, "erased", "erased_until")}
+        of_the_wiring = ("handovers", "former_wirings", "rewired_until", "rewirings")
+        of_the_past = ("misdated_until", "first_revision", "erased", "erased_until")
+        kept = {name: getattr(self, name) for name in (*of_the_meters, *of_the_wiring, *of_the_past)}
         return type(self)(**kept, occupancy=occupancy, moved_in=self.marks.closed_until)
 
 

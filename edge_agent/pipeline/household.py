@@ -10,7 +10,7 @@ import numpy as np
 from edge_agent.analysis import rules
 from edge_agent.analysis.alerts import AlertMonitor
 from edge_agent.analysis.intervals import POWER, TIME, Floats, has_dated_power, interval_start
-from edge_agent.household_state import FormerWiring, HouseholdPhase, HouseholdState, LastReading, Overload
+from edge_agent.household_state import Booking, FormerWiring, HouseholdPhase, HouseholdState, LastReading, Overload
 from edge_agent.meters.decoder import MeterDecoder
 from edge_agent.meters.households import HouseholdMeters
 from edge_agent.pipeline.disaggregation import DisaggregationStream
@@ -236,18 +236,12 @@ class HouseholdProcessor:
         if state.marks.is_open:
             state.marks.derived(state.marks.closed_until, 0, silent=True)
         self._hand_over(database, self.histories(database))
-        booked = {meter: (taken.get(meter, 0), handover.latest) for meter, handover in state.handovers.items()}
-        state.former_wirings = [*self.correctable_wirings(database), FormerWiring(state.channels, booked)]
+        bookings = {
+            meter: Booking(after=taken.get(meter, 0), latest=each.latest) for meter, each in state.handovers.items()
+        }
+        state.former_wirings += [FormerWiring(state.channels, bookings)] if bookings else []
         state.channels, state.meters = [], {}
         self.save(database)
-
-    def correctable_wirings(self, database: Database) -> list[FormerWiring]:
-        """Return the former wirings that still have readings, which a correction of the clock could move."""
-        return [
-            wiring
-            for wiring in self.state.former_wirings
-            if any(readings.first_time(database, meter) <= latest for meter, (_, latest) in wiring.booked.items())
-        ]
 
     def _refine(self, database: Database, now: int) -> None:
         """Revise the appliances of the closed results that the final estimate has reached.

@@ -34,13 +34,12 @@ class StoreResult(NamedTuple):
     overloads: Floats = _NO_ROWS[:, :2]  # the time and the kWh of each step of a register that is beyond `max_kw`
 
 
-class MissedRise(NamedTuple):
-    """Energy across a leap of the clock that was not counted, because the wrong time made it look impossible."""
+class Rise(NamedTuple):
+    """Energy that flowed at some time between two readings."""
 
     since: float
     until: float
-    import_wh: float
-    export_wh: float
+    wh: Floats  # import and export
 
 
 class MeterHistory:
@@ -128,8 +127,8 @@ class MeterHistory:
         before.advance(old[:same])
         return self._earliest_affected(before.state(), old[same:], new[same:]), count_readings(old[is_moved])
 
-    def missed_rise(self, since: float, shift_s: float, after: float, latest: float) -> MissedRise | None:
-        """Return how much more the readings from `after` up to `latest` would give after such a `move`, if anything.
+    def gain_from_move(self, since: float, shift_s: float, after: float, latest: float) -> Rise | None:
+        """Return how much more the readings from `after` up to `latest` would give after such a `move`, if it is known.
 
         They need not span the leap, since a register whose step was rejected is doubted for its next step too.
         """
@@ -147,8 +146,7 @@ class MeterHistory:
             return np.array([found.import_wh.sum(), found.export_wh.sum()])
 
         should_wh, was_wh = (total_wh(latest, by_s) - total_wh(after, by_s) for by_s in (shift_s, 0))
-        more_wh = (should_wh - was_wh).round(3).clip(0)
-        return MissedRise(begins, ends[0], *more_wh.tolist()) if more_wh.any() else None
+        return Rise(begins, ends[0], (should_wh - was_wh).round(3))
 
     def prune(self, before: float) -> None:
         """Delete the readings before that time, but for the interval of the last, whose energy may yet change.

@@ -20,12 +20,12 @@ from edge_agent.household_state import HouseholdPhase
 from edge_agent.meters.decoder import MeterDecoder
 from edge_agent.pipeline import retention
 from edge_agent.pipeline.disaggregation import advance_streams, consumption_power
-from edge_agent.pipeline.former_meters import missed_results, redate_former_meters
 from edge_agent.pipeline.household import HouseholdProcessor
 from edge_agent.pipeline.ingest import Ingest
 from edge_agent.pipeline.meter_history import MeterHistory, count_readings
+from edge_agent.pipeline.missed_rises import missed_results
 from edge_agent.pipeline.models import LoadedModels, ModelFailed
-from edge_agent.pipeline.redating import redate
+from edge_agent.pipeline.redating import redate, redate_plugs_and_former_meters
 from edge_agent.pipeline.retention import GatewayRetention, TimeAgo
 from edge_agent.pipeline.roster import Roster
 from edge_agent.pipeline.scoring import Scoring
@@ -248,15 +248,15 @@ class Pipeline:
             return False
         homes = [*self.roster.ready(), *(each for each in self.roster.former.values() if not each.meters)]
         homes, missed = [home for home in homes if not home.silence.has_readings], {}
-        moved = self.roster.meters
+        moved = {meter for home in self.roster.all_households for meter in home.meters}  # which `redate` moves
         with suppress(_Abandoned), self._transaction(database):
             for home in homes:
                 with self._isolated(database, home):
                     missed[home] = missed_results(database, home, correction)
             for home, results_missed in missed.items():
                 with self._isolated(database, home):
+                    redate_plugs_and_former_meters(database, home, correction, moved)
                     redate(database, home, self._scoring, correction, results_missed)
-                    redate_former_meters(database, home, correction, moved)
             if self._failed_now:
                 raise _Abandoned
             outbox.withdraw_future(database, correction.now)
@@ -282,7 +282,10 @@ class Pipeline:
                         events.vacated.append(home.name)
                     home.state.erased = list(self._models.assigned(home.name).erased)
                     home.save(database)
-            readings.delete_others(database, self.roster.meters, inf)
+            homes = self.roster.all_households
+            readings.delete_others(
+                database, [m for home in homes for m in (*home.meters, *home.plugs.meters(home.state))], inf
+            )
             database.set_meta(MUST_SCRUB, 1)
         return events
 

@@ -16,6 +16,7 @@ from edge_agent.clock import STEP_S, Correction
 from edge_agent.household_state import Handover, HouseholdState, LastReading
 from edge_agent.pipeline.energies import AMOUNTS, add_amounts, amounts, earlier_parts, with_earlier_part
 from edge_agent.pipeline.household import HouseholdProcessor, Revision
+from edge_agent.pipeline.meter_history import MeterHistory
 from edge_agent.pipeline.scoring import Scoring
 from edge_agent.storage import outbox, results
 from edge_agent.storage.database import REJECTED, Database
@@ -42,7 +43,6 @@ def redate(
         for each in histories
         if each.end.latest >= wrong_from or _kept_the_wrong_time(state.meters.get(each.meter), correction)
     ]
-    _move_plugs(database, home, correction)
     if not wrong and state.marks.stored_until < wrong_from:
         return
     first = interval_start(since)
@@ -96,6 +96,35 @@ def redate(
     home.save(database)
 
 
+def redate_plugs_and_former_meters(
+    database: Database, home: HouseholdProcessor, correction: Correction, moved: set[str]
+) -> None:
+    """Move their readings too, which would otherwise stay in the future and outlast their retention.
+
+    Several households may have had one of them, so those that are among `moved` are left, and the others join them.
+    """
+    if not (home.state.plug_uses or home.state.former_wirings):
+        return
+
+    def move_once(history: MeterHistory, since: float) -> None:
+        if history.meter not in moved and history.end.latest >= correction.wrong_from:
+            history.move(since, correction.shift_s)
+            moved.add(history.meter)
+
+    for history in home.plugs.histories(database, home.state):
+        move_once(history, correction.since)
+    for use in home.state.plug_uses:
+        if use.meter in moved:
+            use.since, use.until = correction.right_time(use.since), correction.right_time(use.until)
+    for meter, booking in (each for wiring in home.state.former_wirings for each in wiring.bookings.items()):
+        if booking.latest >= correction.wrong_from:
+            # Where readings have nowhere to go, a former meter's results stay up to now, and so must its readings.
+            since = correction.wrong_from if correction.shift_s is None else correction.since
+            move_once(home.history(database, meter), since)
+            booking.after, booking.latest = correction.right_time(booking.after), correction.right_time(booking.latest)
+    home.save(database)
+
+
 def _kept_the_wrong_time(last: LastReading | None, correction: Correction) -> bool:
     """Return whether a meter with nothing in the future was dated by a fast clock all the same, and then fell silent.
 
@@ -104,15 +133,6 @@ def _kept_the_wrong_time(last: LastReading | None, correction: Correction) -> bo
     if last is None or correction.shift_s is None or not last.stored_at:
         return False
     return last.time >= correction.since and last.stored_at - last.time < -correction.shift_s - STEP_S
-
-
-def _move_plugs(database: Database, home: HouseholdProcessor, correction: Correction) -> None:
-    for history in home.plugs.histories(database, home.state):
-        if history.end.latest >= correction.wrong_from:
-            history.move(correction.since, correction.shift_s)
-            for use in (each for each in home.state.plug_uses if each.meter == history.meter):
-                use.since, use.until = correction.right_time(use.since), correction.right_time(use.until)
-            home.save(database)
 
 
 def _move_handovers(

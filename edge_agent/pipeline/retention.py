@@ -63,6 +63,7 @@ def prune(database: Database, homes: Iterable[HouseholdProcessor], keep: Gateway
         if home.meters and home.state.marks.frozen_until < pruned_until > held_from:
             home.state.marks.froze(pruned_until)
             home.save(database)
+        _prune_former_wirings(database, home)
     for name in unowned:
         results.prune(database, name, results_before, inf, keep_unsent=keep.keep_unsent)
     readings.delete_others(database, meters, readings_before)
@@ -88,7 +89,7 @@ def expired(
         state, marks = home.state, home.state.marks
         is_stray = marks.stored_until - (state.first_reading or inf) < STRAY_S
         if not home.meters:  # An erasure must be able to find its results, and a correction of the clock its readings.
-            patience_s = inf if results.first(database, home.name) < inf or home.correctable_wirings(database) else 0
+            patience_s = inf if results.first(database, home.name) < inf or state.former_wirings else 0
         elif is_stray and is_full:
             patience_s = FORGET_STRAY_WHEN_FULL_S
         else:
@@ -119,6 +120,17 @@ def erase(database: Database, home: HouseholdProcessor, since: int, until: int, 
     state.meters = {meter: last for meter, last in state.meters.items() if last.time >= until}
     state.marks.froze(until)
     home.stream = None
+
+
+def _prune_former_wirings(database: Database, home: HouseholdProcessor) -> None:
+    kept = [
+        wiring
+        for wiring in home.state.former_wirings
+        if any(readings.first_time(database, meter) <= booking.latest for meter, booking in wiring.bookings.items())
+    ]
+    if kept != home.state.former_wirings:
+        home.state.former_wirings = kept
+        home.save(database)
 
 
 def _prune_before(state: HouseholdState, meter: str, usual: float, keep_s: float) -> float:

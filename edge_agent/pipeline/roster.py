@@ -49,11 +49,6 @@ class Roster:
         return [home for home in self.all_households if not (self._households.configured and home.name in self.homes)]
 
     @property
-    def meters(self) -> set[str]:
-        """The meters and plugs that some household has."""
-        return {meter for home in self.all_households for meter in (*home.meters, *home.plugs.meters(home.state))}
-
-    @property
     def is_full(self) -> bool:
         return len(self.homes) >= MAX_HOUSEHOLDS_PER_GATEWAY
 

@@ -304,6 +304,31 @@ def test_a_slow_clock_that_was_believed_is_made_good_when_ntp_comes(tmp_path):
         assert_all_is_in_its_place(gateway)
 
 
+def test_a_plug_that_changed_households_under_a_slow_clock_is_moved_once(tmp_path):
+    def homes(with_plug, without):
+        blocks = (f'[[households]]\nname = "{name}"\ngrid = "{name}"\n' for name in (without, with_plug))
+        return UNSTAMPED + "".join(blocks) + 'plugs = { tv = "plug" }\n'
+
+    def run_all(seconds):
+        for _ in range(seconds // 60):
+            for meter, watts in (("north", 1000), ("south", 1000), ("plug", 400)):
+                gateway.publish(f"meters/{meter}", {"w": watts})
+            gateway.wait(60)
+
+    with Gateway(tmp_path, homes("north", "south")) as gateway:
+        run_all(900)
+        power_cut(gateway, 3 * DAY, error_s=-3 * DAY + 60)
+        run_all(3_600)
+        gateway.reconfigure(homes("south", "north"))
+        run_all(3_600)
+        set_by_ntp(gateway)
+        run_all(900)
+        gateway.fall_silent()
+        last_hour = [row["tv_kwh"] for row in gateway.results() if row["meter"] == "south"][-4:]
+        assert last_hour == pytest.approx([0.1] * 4, abs=0.01)
+        assert gateway.database.scalar("select max(last) from readings") < gateway.clock.true_time
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("reboots", [False, True])
 def test_a_clock_that_is_years_ahead_deletes_no_history(tmp_path, reboots):

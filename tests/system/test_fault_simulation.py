@@ -48,25 +48,37 @@ def test_results_that_are_moved_back_add_to_those_of_a_meter_whose_readings_have
 
 
 @pytest.mark.parametrize("change", [Kind.UNLIST, Kind.RENAME, Kind.REPLACE_AND_RENAME, Kind.TOGGLE_LIST])
-def test_a_rise_across_a_leap_goes_to_the_household_that_then_had_the_meter(world, monkeypatch, change):
+@pytest.mark.parametrize(
+    ("power_cut", "changed_at", "clock"),
+    [
+        (Fault(Kind.POWER_CUT, 4, 2.01, 8), 16, Fault(Kind.CLOCK_BY_NTP, 5, 2.01, 13, amount=3 * YEAR_S)),
+        (Fault(Kind.POWER_CUT, 4, 2.01, 2, amount=20), 22, Fault(Kind.CLOCK_BY_NTP, 24, 2.01, 4, amount=3 * YEAR_S)),
+    ],
+    ids=["one correction", "two corrections"],
+)
+def test_a_rise_across_a_leap_goes_once_to_the_household_that_then_had_the_meter(
+    world, monkeypatch, change, power_cut, changed_at, clock
+):
     meters = (
         Meter("north-0", "north", Dialect.UNSTAMPED, has_power=True, has_register=True),
         Meter("south-0", "south", Dialect.TASMOTA, has_power=True, has_register=True),
         Meter("south-1", "south", Dialect.TASMOTA, has_power=True, has_register=True, is_solar=True),
     )
-    schedule = replace(draw(427), pace_s=300, ticks=26, meters=meters, is_listed=True, has_cloud=True)
-    faults = Fault(Kind.POWER_CUT, 4, 2.01, 2), Fault(change, 10, 20, 40, "south-0")
-    totals = []
+    schedule = replace(draw(427), pace_s=300, ticks=56, meters=meters, is_listed=True, has_cloud=True)
+    faults, totals = (power_cut, Fault(change, changed_at, 20, 60, "south-0")), []
 
     def add_up(simulation, export, ledger):
-        totals.append(np.sum([row[2:] for (name, _), row in ledger.items() if name == "south"], axis=0))
+        rows = [row for (name, _), row in export.items() if name == "south"]
+        totals.append(np.sum([(row.coverage_s, row.import_wh, row.export_wh, row.consumption_wh) for row in rows], 0))
         return checks.problems(simulation, export, ledger)
 
     monkeypatch.setattr(search, "problems", add_up)
-    for clock in ((), (Fault(Kind.CLOCK_BY_NTP, 5, 2.01, 7, amount=3 * YEAR_S),)):
-        outcome = world.play(replace(schedule, faults=(*faults, *clock)))
+    for each in (faults, (*faults, clock)):
+        outcome = world.play(replace(schedule, faults=each))
         assert not outcome.problems, str(outcome)
-    assert totals[1] == pytest.approx(totals[0], abs=0.1)
+    (true_coverage_s, *true_wh), (coverage_s, *found_wh) = totals
+    assert found_wh == pytest.approx(true_wh, abs=0.1)
+    assert coverage_s <= true_coverage_s
 
 
 def test_the_step_after_a_rejected_one_is_restored_to_a_household_that_has_given_up_the_meter(world):

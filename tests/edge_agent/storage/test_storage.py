@@ -4,7 +4,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from edge_agent.storage import write_ahead
+from edge_agent.storage import households, write_ahead
 from edge_agent.storage.database import FILE_NAME, SCHEMA_VERSION
 from edge_agent.storage.maintenance import DAMAGED_NAME
 from edge_agent.storage.write_ahead import WriteAheadLog
@@ -215,3 +215,7 @@ def test_a_newer_database_is_refused_and_left_alone(tmp_path):
 def test_two_agents_cannot_share_a_folder(tmp_path):
     with Gateway(tmp_path), pytest.raises(UserError, match="another agent"):
         Gateway(tmp_path).start()
+
+
+def test_a_handover_that_was_stored_with_a_third_item_opens():
+    assert households.unpack('{"handovers": {"mains": [900, 960, []]}}').handovers["mains"].since == 960
