@@ -142,7 +142,9 @@ class MeterHistory:
         def total_wh(until: float, by_s: float) -> Floats:
             moved = wrong[wrong[:, TIME] <= until] + np.array([by_s, 0, 0, 0])
             chunk = ReadingChunk(chunks[0].track_state, np.concatenate([right, moved]))
-            found = intervals.energies(self._spans([chunk], chunk.last, silent=True), 0)
+            spans = self._spans([chunk], chunk.last, silent=True)
+            # How long the last power stood was settled by the handover, and the next household has counted the rest.
+            found = intervals.energies(spans._replace(power=spans.power[spans.power[:, 1] <= chunk.last]), 0)
             return np.array([found.import_wh.sum(), found.export_wh.sum()])
 
         should_wh, was_wh = (total_wh(latest, by_s) - total_wh(after, by_s) for by_s in (shift_s, 0))

@@ -16,8 +16,9 @@ from edge_agent.analysis import intervals
 from harness.needs import ROOT
 
 # In 121 the households change while a fast clock makes a register's rise look years long.
+# In 488 the move changes a meter's pace, and so how long its last power before a handover would have stood.
 # In 3644 a power cut follows a correction of the clock, and would bring misdated readings back from the log.
-SEEDS = (*range(58), 121, 3644)
+SEEDS = (*range(58), 121, 488, 3644)
 EDGES = np.arange(0.0, 7_201, 900)
 
 
